@@ -18,11 +18,13 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
+from fabricsim.jit_steps import KernelCompiler, register_step
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE_ROOT = Path(__file__).parent
 _PACKAGE_IMPORT = re.compile(rb"^from fabricsim([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
 
 
 def kernel(function: Function) -> Function:
@@ -47,12 +49,14 @@ def compiled_for(function: Function, *arguments: Any) -> Function:
 
 def step(function: Function) -> Function:
     """Compile a named step of a kernel. It may not allocate or return arrays, which spares all reference counting."""
-    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+    register_step(function, is_inlined=False)
+    return function
 
 
 def inlined_step(function: Function) -> Function:
     """Compile a step for the hottest path, where even passing its arguments would show."""
-    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    register_step(function, is_inlined=True)
+    return function
 
 
 @functools.cache

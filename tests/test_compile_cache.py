@@ -34,7 +34,7 @@ def answer(x):
 def install(tmp_path):
     package = tmp_path / "site" / "fabricsim"
     (package / "toy").mkdir(parents=True)
-    for name in ("__init__.py", "errors.py", "jit.py"):
+    for name in ("__init__.py", "errors.py", "jit.py", "jit_steps.py"):
         shutil.copy(Path(fabricsim.__file__).with_name(name), package)
     (package / "toy" / "kernel.py").write_text(KERNEL)
     (package / "toy" / "steps.py").write_text(STEPS.format(factor=2))
