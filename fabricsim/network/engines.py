@@ -1,11 +1,7 @@
 """Opens an engine by name."""
 
 from fabricsim.errors import ScenarioError
-from fabricsim.network.chunk.engine import ChunkNetwork
-from fabricsim.network.flow.engine import FlowNetwork
-from fabricsim.network.hybrid.engine import HybridNetwork
 from fabricsim.network.paths.link_resources import LinkResources
-from fabricsim.network.reference import ReferenceNetwork
 from fabricsim.network.runtime.base import Network
 from fabricsim.network.runtime.compiled import CompiledNetwork
 from fabricsim.network.runtime.settings import EngineSettings
@@ -13,13 +9,6 @@ from fabricsim.network.transport.named import transport_for
 from fabricsim.scenario.schema import Scenario
 from fabricsim.topology.outages import Outages
 from fabricsim.topology.routing.router import Router
-
-_ENGINES: dict[str, type[Network]] = {
-    "reference": ReferenceNetwork,
-    "chunk": ChunkNetwork,
-    "hybrid": HybridNetwork,
-    "flow": FlowNetwork,
-}
 
 
 def open_network(
@@ -33,10 +22,24 @@ def open_network(
         _check_reference_can_run(link_resources)
     priorities = tuple(sorted({0, *(priority for job in scenario.jobs for priority in job.priorities)}))
     settings = EngineSettings(seed, trace, simulation.exact, simulation.queue_interval_s, counts_collisions, priorities)
-    network = _ENGINES[engine](link_resources, settings)
+    network = _engine_class(engine)(link_resources, settings)
     if isinstance(network, CompiledNetwork) and link_resources.outages.change_times_s():
         network.env.process(network.play_outages())
     return network
+
+
+def _engine_class(engine: str) -> type[Network]:
+    """Import an engine only when it is opened, since declaring its kernels takes time."""
+    if engine == "flow":
+        from fabricsim.network.flow.engine import FlowNetwork
+
+        return FlowNetwork
+    from fabricsim.network.chunk.engine import ChunkNetwork
+    from fabricsim.network.hybrid.engine import HybridNetwork
+    from fabricsim.network.reference import ReferenceNetwork
+
+    engines: dict[str, type[Network]] = {"reference": ReferenceNetwork, "chunk": ChunkNetwork, "hybrid": HybridNetwork}
+    return engines[engine]
 
 
 def _check_reference_can_run(link_resources: LinkResources) -> None:

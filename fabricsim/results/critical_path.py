@@ -3,18 +3,22 @@
 A transfer is on the path only for as long as a rank waited for it: the part that compute hid costs nothing.
 """
 
+from __future__ import annotations
+
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fabricsim.ranks.oplog import OpLog
 from fabricsim.results.bottlenecks import Bottleneck, Bottlenecks
 from fabricsim.topology.links import NONE
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _NO_LINK = Bottleneck()
 _OP_COLUMNS = {"job": "", "rank": NONE, "gpu": NONE, "stage": NONE, "kind": "idle"}
@@ -33,6 +37,8 @@ def critical_path(log: OpLog, ops: pd.DataFrame, job: str, time_s: float) -> pd.
 
     The rows cover 0 to `time_s` without gaps.
     """
+    import pandas as pd
+
     own = ops[(ops["job"] == job) & ops["end_s"].notna()]
     # The rows of compiled ranks may end a rounding error after the run.
     own = own.assign(end_s=own["end_s"].mask(np.isclose(own["end_s"], time_s, rtol=1e-12, atol=0), time_s))

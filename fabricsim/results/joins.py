@@ -1,15 +1,20 @@
 """What ties the tables of a run together: the operation of each flow, and the bubbles between operations."""
 
+from __future__ import annotations
+
 from bisect import bisect_left
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from fabricsim.arrays import Ints, starts_from_counts
 from fabricsim.network.runtime.report import FlowTrace
 from fabricsim.network.runtime.transfer import Transfer
 from fabricsim.ranks.oplog import OpLog
 from fabricsim.topology.links import NONE
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _BUBBLE_COLUMNS = {
     "job": "str",
@@ -26,6 +31,8 @@ def op_of_each_flow(trace: FlowTrace, log: OpLog) -> Ints:
 
     A stream's k-th flow belongs to the k-th time that its sender joined the transfer.
     """
+    import pandas as pd
+
     log.catch_up()
     first_stream: dict[Transfer, int] = {}
     stream_count = 0
@@ -52,6 +59,8 @@ def op_of_each_flow(trace: FlowTrace, log: OpLog) -> Ints:
 
 def bubbles_table(log: OpLog) -> pd.DataFrame:
     """Return a row for each time that a rank stood idle until another had got far enough."""
+    import pandas as pd
+
     log.catch_up()
     steps_s = {job: sorted(starts_s) for job, starts_s in log.steps_s.items()}
     rows = [

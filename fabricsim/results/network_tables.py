@@ -1,4 +1,4 @@
-"""An engine's report as the summary's `network` part and as DataFrames."""
+"""Turns an engine's report into the summary's `network` part and the columns of its tables."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fabricsim.arrays import Floats, Ints
 from fabricsim.network.paths.fluid import lone_times_s
@@ -15,6 +14,7 @@ from fabricsim.network.runtime.report import BacklogTrace, ChunkTrace, Counters,
 from fabricsim.network.runtime.wait_bins import WAIT_BINS_PER_OCTAVE, WAIT_RESOLUTION_S
 from fabricsim.ranks.oplog import OpLog
 from fabricsim.results.joins import op_of_each_flow
+from fabricsim.results.result import TableColumns
 from fabricsim.topology.fabric import Fabric, Kind, Names
 from fabricsim.topology.links import NONE, SPREAD, Tier
 
@@ -47,9 +47,9 @@ def network_summary(report: Report, fabric: Fabric) -> dict[str, Any]:
 
 def network_tables(
     report: Report, fabric: Fabric, time_s: float, log: OpLog | None = None
-) -> dict[str, Callable[[], pd.DataFrame]]:
-    """Return, by name, a function that builds each network table that was recorded."""
-    tables: dict[str, Callable[[], pd.DataFrame]] = {"links": partial(_links, report, fabric, time_s)}
+) -> dict[str, Callable[[], TableColumns]]:
+    """Return, by name, a function that builds the columns of each network table that was recorded."""
+    tables: dict[str, Callable[[], TableColumns]] = {"links": partial(_links, report, fabric, time_s)}
     if report.flows is not None:
         tables["flows"] = partial(_flows, report.flows, fabric, log)
         tables["collisions"] = partial(_collisions, report.flows, fabric)
@@ -87,7 +87,7 @@ def _wait_by_tier(report: Report) -> dict[str, float] | None:
     tier = _tier_names(report.link_resources.fabric)
     at_switches = np.flatnonzero(report.link_resources.leaves_switch)
     lowest_first = at_switches[np.argsort(report.link_resources.links.tier[at_switches])]
-    present = pd.unique(tier[lowest_first])
+    present = dict.fromkeys(tier[lowest_first].tolist())
     return {str(each): float(report.counters.wait_s[tier == each].sum()) for each in present}
 
 
@@ -95,52 +95,50 @@ def _tier_names(fabric: Fabric) -> Names:
     return np.where(fabric.joins_sites, "site", _TIER_NAMES[fabric.links.tier])
 
 
-def _links(report: Report, fabric: Fabric, time_s: float) -> pd.DataFrame:
+def _links(report: Report, fabric: Fabric, time_s: float) -> TableColumns:
     counters, links = report.counters, fabric.links
 
     def measured(values: Floats | None) -> Floats:
         return np.full(len(links.src), np.nan) if values is None else values
 
-    return pd.DataFrame(
-        {
-            "link": fabric.link_names(np.arange(len(links.src))),
-            "src": fabric.names[links.src],
-            "dst": fabric.names[links.dst],
-            "tier": _tier_names(fabric),
-            "bandwidth_bytes_per_s": links.rate_bytes_per_s,
-            "bytes": counters.carried_bytes.round().astype(np.int64),
-            "utilization": counters.busy_s / time_s if time_s else 0.0,
-            "collisions": measured(counters.link_collisions).round().astype(np.int64),
-            "queue_wait_s": measured(counters.wait_s),
-            "pause_s": measured(counters.pause_s),
-            "ecn_marks": measured(counters.ecn_marks).round(),
-            "drops": measured(counters.drops).round(),
-        }
-    )
+    return {
+        "link": fabric.link_names(np.arange(len(links.src))),
+        "src": fabric.names[links.src],
+        "dst": fabric.names[links.dst],
+        "tier": _tier_names(fabric),
+        "bandwidth_bytes_per_s": links.rate_bytes_per_s,
+        "bytes": counters.carried_bytes.round().astype(np.int64),
+        "utilization": counters.busy_s / time_s if time_s else np.zeros(len(links.src)),
+        "collisions": measured(counters.link_collisions).round().astype(np.int64),
+        "queue_wait_s": measured(counters.wait_s),
+        "pause_s": measured(counters.pause_s),
+        "ecn_marks": measured(counters.ecn_marks).round(),
+        "drops": measured(counters.drops).round(),
+    }
 
 
-def _flows(trace: FlowTrace, fabric: Fabric, log: OpLog | None) -> pd.DataFrame:
+def _flows(trace: FlowTrace, fabric: Fabric, log: OpLog | None) -> TableColumns:
     streams = [operation.routed.streams for operation in trace.operations]
     operation = trace.by_flow([np.full(len(each), index) for index, each in enumerate(streams)])
     src, dst = trace.by_flow([s.connections.src for s in streams]), trace.by_flow([s.connections.dst for s in streams])
-    return pd.DataFrame(
-        {
-            "flow": np.arange(len(operation)),
-            "op": np.full(len(operation), NONE) if log is None else op_of_each_flow(trace, log),
-            "job": _texts([each.transfer.job for each in trace.operations], operation),
-            "traffic": _texts([each.transfer.traffic for each in trace.operations], operation),
-            "src_gpu": np.where(src < fabric.gpus, src, NONE),
-            "dst_gpu": np.where(dst < fabric.gpus, dst, NONE),
-            "bytes": trace.by_flow([each.payload_bytes for each in streams]),
-            "start_s": trace.start_s,
-            "end_s": trace.end_s,
-            "ideal_s": trace.by_flow([lone_times_s(each.routed) for each in trace.operations]).astype(float),
-            "route": _texts([r for each in trace.operations for r in _routes(each.routed, fabric)], trace.stream),
-        }
-    )
+    return {
+        "flow": np.arange(len(operation)),
+        "op": np.full(len(operation), NONE) if log is None else op_of_each_flow(trace, log),
+        "job": _texts([each.transfer.job for each in trace.operations], operation),
+        "traffic": _texts([each.transfer.traffic for each in trace.operations], operation),
+        "src_gpu": np.where(src < fabric.gpus, src, NONE),
+        "dst_gpu": np.where(dst < fabric.gpus, dst, NONE),
+        "bytes": trace.by_flow([each.payload_bytes for each in streams]),
+        "start_s": trace.start_s,
+        "end_s": trace.end_s,
+        "ideal_s": trace.by_flow([lone_times_s(each.routed) for each in trace.operations]).astype(float),
+        "route": _texts([r for each in trace.operations for r in _routes(each.routed, fabric)], trace.stream),
+    }
 
 
 def _texts(choices: list[str], chosen: Ints) -> Any:
+    import pandas as pd
+
     return pd.array(choices, dtype="str").take(chosen)
 
 
@@ -161,21 +159,19 @@ def _routes(routed: Routed, fabric: Fabric) -> list[str]:
     return [" | ".join(dict.fromkeys(texts[start:end])) for start, end in pairwise(firsts)]
 
 
-def _collisions(trace: FlowTrace, fabric: Fabric) -> pd.DataFrame:
+def _collisions(trace: FlowTrace, fabric: Fabric) -> TableColumns:
     link, flow, other, cross_rail = np.array(list(trace.collisions()), np.int64).reshape(-1, 4).T
-    return pd.DataFrame(
-        {
-            "link": _link_names(fabric, link),
-            "flow": flow,
-            "other_flow": other,
-            "start_s": trace.start_s[flow],
-            "end_s": np.fmin(trace.end_s[flow], trace.end_s[other]),
-            "cross_rail": cross_rail.astype(bool),
-        }
-    )
+    return {
+        "link": _link_names(fabric, link),
+        "flow": flow,
+        "other_flow": other,
+        "start_s": trace.start_s[flow],
+        "end_s": np.fmin(trace.end_s[flow], trace.end_s[other]),
+        "cross_rail": cross_rail.astype(bool),
+    }
 
 
-def _queues(trace: QueueTrace, fabric: Fabric) -> pd.DataFrame:
+def _queues(trace: QueueTrace, fabric: Fabric) -> TableColumns:
     """Build the table of queue depths.
 
     Where a port falls quiet, one more row holds what it was left with, so each row lasts until the next.
@@ -189,37 +185,34 @@ def _queues(trace: QueueTrace, fabric: Fabric) -> pd.DataFrame:
     depth_bytes = np.append(trace.peak_bytes[order], trace.left_bytes[quiet])
     paused = np.append(trace.was_paused[order], trace.left_paused[quiet])
     by_time = np.lexsort((link, interval))
-    return pd.DataFrame(
-        {
-            "link": _link_names(fabric, link[by_time]),
-            "time_s": interval[by_time] * trace.interval_s,
-            "depth_bytes": depth_bytes[by_time].round().astype(np.int64),
-            "paused": paused[by_time],
-        }
-    )
+    return {
+        "link": _link_names(fabric, link[by_time]),
+        "time_s": interval[by_time] * trace.interval_s,
+        "depth_bytes": depth_bytes[by_time].round().astype(np.int64),
+        "paused": paused[by_time],
+    }
 
 
-def _backlog(trace: BacklogTrace) -> pd.DataFrame:
+def _backlog(trace: BacklogTrace) -> TableColumns:
     """Build the table of all queues and pauses, with every interval up to the last that had any."""
     is_used = (trace.byte_seconds > 0) | (trace.pause_s > 0)
     is_reached = np.logical_or.accumulate(np.flip(is_used.any(axis=(0, 1))))[::-1]
     interval, job, place = np.nonzero(is_reached[:, None, None] & is_used.any(axis=2))
     cells = job, place, interval
-    return pd.DataFrame(
-        {
-            "time_s": interval * trace.interval_s,
-            "job": _texts(trace.jobs, job),
-            "place": _texts(trace.places, place),
-            "queued_bytes": trace.byte_seconds[cells] / trace.interval_s,
-            "paused_ports": trace.pause_s[cells] / trace.interval_s,
-            "pause_hops": trace.pause_hops[cells],
-        }
-    )
+    return {
+        "time_s": interval * trace.interval_s,
+        "job": _texts(trace.jobs, job),
+        "place": _texts(trace.places, place),
+        "queued_bytes": trace.byte_seconds[cells] / trace.interval_s,
+        "paused_ports": trace.pause_s[cells] / trace.interval_s,
+        "pause_hops": trace.pause_hops[cells],
+    }
 
 
-def _chunks(trace: ChunkTrace, fabric: Fabric) -> pd.DataFrame:
+def _chunks(trace: ChunkTrace, fabric: Fabric) -> TableColumns:
     columns = trace._asdict() | {"link": _link_names(fabric, trace.link)}
-    return pd.DataFrame(columns).rename(columns={"wire_bytes": "bytes"}).assign(wait_s=trace.start_s - trace.arrival_s)
+    renamed = {"bytes" if name == "wire_bytes" else name: column for name, column in columns.items()}
+    return renamed | {"wait_s": trace.start_s - trace.arrival_s}
 
 
 def _link_names(fabric: Fabric, links: Ints) -> Any:

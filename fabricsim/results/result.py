@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
     from fabricsim.views.plots import Plots
 
+# A table as arrays by column. Those that a run prints are built in this form, which spares importing pandas.
+TableColumns = dict[str, Any]
+
 _HOW_TO_RECORD = {
     "flows": "Set simulation.trace to flows",
     "links": "Use the chunk or the flow engine",
@@ -45,12 +48,13 @@ class Result:
         self,
         summary: Mapping[str, Any],
         scenario: Scenario | Callable[[], Scenario],
-        tables: Mapping[str, Callable[[], DataFrame]],
+        tables: Mapping[str, Callable[[], DataFrame | TableColumns]],
         graph: Callable[[], MultiDiGraph],
     ) -> None:
         self.summary: dict[str, Any] = plain({"format": FORMAT, **summary})
         self._scenario = scenario
-        self._tables = {name: functools.cache(build) for name, build in tables.items()}
+        self._tables = dict(tables)
+        self._built_tables: dict[str, DataFrame | TableColumns] = {}
         self._graph = graph
 
     def __repr__(self) -> str:
@@ -228,6 +232,14 @@ class Result:
         """
         return self._table("checks")
 
+    def columns(self, table: str) -> TableColumns:
+        """Return a table's columns as NumPy arrays. For `links` and `checks`, this does not import pandas."""
+        import numpy as np
+
+        return {
+            name: np.asarray(column) for name, column in self._built(choose(table, _HOW_TO_RECORD, "table")).items()
+        }
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write all that `fabricsim.load` needs. This replaces an earlier result in the folder, and nothing else."""
         tables = {name: self._table(name) for name in self.recorded}
@@ -245,8 +257,17 @@ class Result:
         FileSet(Path(folder).expanduser(), chosen).write(trace if chosen == "chrome" else table_writers(tables, chosen))
 
     def _table(self, name: str) -> DataFrame:
+        import pandas as pd
+
+        if isinstance(self._built(name), dict):
+            self._built_tables[name] = pd.DataFrame(self._built(name))
+        return self._built(name)
+
+    def _built(self, name: str) -> DataFrame | TableColumns:
         if name in self._tables:
-            return self._tables[name]()
+            if name not in self._built_tables:
+                self._built_tables[name] = self._tables[name]()
+            return self._built_tables[name]
         engine = self.summary["engine"]
         advice = _HOW_TO_RECORD[name]
         if engine == "analytic":

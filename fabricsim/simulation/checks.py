@@ -4,15 +4,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fabricsim.analytic.contention.queues import mean_wait_s
 from fabricsim.analytic.contention.sharing import Sharing
 from fabricsim.analytic.contention.traffic import CollisionCounter, Count, spine_bytes
 from fabricsim.jobs.forecast import Forecast
+from fabricsim.results.result import TableColumns
 from fabricsim.scenario.schema import Scenario
 from fabricsim.text.quantities import listed
 
+_COLUMNS = ("statistic", "job", "simulated", "expected", "low", "high", "flagged", "note")
 # One seed in 200 lies beyond each of these quantiles. Counts get three standard deviations.
 _QUANTILES = (0.005, 0.995)
 _DEVIATIONS = 3
@@ -34,8 +35,8 @@ class Prediction(NamedTuple):
     absence: str = ""  # why there is none
 
 
-def checks_table(summary: Mapping[str, Any], forecast: Forecast) -> pd.DataFrame:
-    """Return a row for each statistic of a run that the model predicts."""
+def checks_table(summary: Mapping[str, Any], forecast: Forecast) -> TableColumns:
+    """Return a table with a row for each statistic of a run that the model predicts."""
     rows, scenario = [], forecast.models[0].job.scenario
     for statistic, job, value, prediction in _comparisons(summary, forecast):
         simulated = np.nan if value is None or summary["engine"] == "analytic" else float(value)
@@ -44,7 +45,7 @@ def checks_table(summary: Mapping[str, Any], forecast: Forecast) -> pd.DataFrame
         if is_outside:
             note = _likely_reason(statistic, simulated > prediction.high, scenario, summary)
         rows.append((statistic, job, simulated, *prediction[:3], is_outside, note))
-    return pd.DataFrame(rows, columns=["statistic", "job", "simulated", "expected", "low", "high", "flagged", "note"])
+    return {name: np.array(column) for name, column in zip(_COLUMNS, zip(*rows, strict=True), strict=True)}
 
 
 def _comparisons(summary: Mapping[str, Any], forecast: Forecast) -> Iterator[tuple[str, str, Any, Prediction]]:

@@ -19,7 +19,7 @@ from fabricsim.scenario.schema import Scenario
 from fabricsim.simulation.checks import checks_table
 from fabricsim.simulation.choice import Chooser, Setup
 from fabricsim.simulation.fatal_faults import check_estimate
-from fabricsim.simulation.job_outputs import Maker, job_tables, outcome_warnings
+from fabricsim.simulation.job_outputs import job_tables, outcome_warnings
 from fabricsim.simulation.likely_ranges import add_likely_ranges
 from fabricsim.simulation.preparing import models_of, router_of
 from fabricsim.simulation.site_warnings import window_warnings
@@ -137,7 +137,7 @@ def _estimate(scenario: Scenario, models: list[JobModel[Any]]) -> Result:
         "network": _NO_NETWORK,
     }
     add_likely_ranges(summary, models)
-    tables: dict[str, Maker] = {"checks": functools.partial(checks_table, summary, forecast)}
+    tables: dict[str, Callable[[], Any]] = {"checks": functools.partial(checks_table, summary, forecast)}
     tables |= job_tables(models, outcomes)
     return Result(summary, scenario, tables, lambda: build_fabric(scenario).graph)
 

@@ -20,10 +20,11 @@ _STATISTICS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 def checks_tables(run: Run) -> list[Table]:
     """Return the table of simulated and expected statistics, unless the run has no predictions."""
-    if "checks" not in run.recorded or run.checks["expected"].isna().all():
+    checks = _checks(run)
+    if not _has_predictions(checks):
         return []
     rows = []
-    for check in run.checks.to_dict("records"):
+    for check in checks:
         show = _STATISTICS[check["statistic"]][1]
         simulated, expected, low, high = (
             "" if math.isnan(check[key]) else show(check[key]) for key in ("simulated", "expected", "low", "high")
@@ -40,18 +41,29 @@ def checks_tables(run: Run) -> list[Table]:
 
 def checks_sentences(run: Run) -> list[str]:
     """Say whether a run's statistics lie where the model expects them, or why it expects nothing."""
-    if "checks" not in run.recorded:
+    checks = _checks(run)
+    if not checks:
         return []
-    checks = run.checks
-    if checks["expected"].isna().all():
-        return [f"The analytical model cannot predict this run's contention, because {checks['note'].iloc[0]}."]
+    if not _has_predictions(checks):
+        return [f"The analytical model cannot predict this run's contention, because {checks[0]['note']}."]
     if run.summary["engine"] == "analytic":
         return ["This is what the analytical model expects on average, collisions included."]
-    sentences = []
-    for note, outside in checks[checks["flagged"]].groupby("note", sort=False):
-        labels = ", ".join(_label(run, check) for check in outside.to_dict("records"))
+    sentences, outside = [], [check for check in checks if check["flagged"]]
+    for note in dict.fromkeys(check["note"] for check in outside):
+        labels = ", ".join(_label(run, check) for check in outside if check["note"] == note)
         sentences.append(f"Outside the range that the model expects: {labels}. Most likely {note}.")
     return sentences or ["Every checked statistic lies in the range that the analytical model expects."]
+
+
+def _checks(run: Run) -> list[dict[str, Any]]:
+    """Return the rows of a run's checks, if it has any."""
+    columns = run.columns("checks") if "checks" in run.recorded else {}
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _has_predictions(checks: list[dict[str, Any]]) -> bool:
+    return not all(math.isnan(check["expected"]) for check in checks)
 
 
 def _label(run: Run, check: dict[Any, Any]) -> str:

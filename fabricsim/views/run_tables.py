@@ -61,8 +61,8 @@ def run_tables(run: Run) -> Iterator[Table]:
     if network:
         yield Table(["", ""], network, "Network")
     yield from checks_tables(run)
-    if "links" in run.recorded and (run.links["bytes"] > 0).any():
-        yield _link_table(run.links)
+    if "links" in run.recorded and (links := run.columns("links"))["bytes"].any():
+        yield _link_table(links)
 
 
 def jobs_table(jobs: Sequence[Figures]) -> Table:
@@ -184,13 +184,16 @@ def _network_rows(network: Figures) -> Iterator[list[str]]:
         yield ["time carried forward", duration(carried["time_s"])]
 
 
-def _link_table(links: Any) -> Table:
-    used = links[links["bytes"] > 0]
-    queued = "queue_wait_s" in used and bool(used["queue_wait_s"].notna().any())
+def _link_table(links: dict[str, Any]) -> Table:
+    import numpy as np  # `--help` imports this file
+
+    is_used = links["bytes"] > 0
+    queued = "queue_wait_s" in links and not np.isnan(links["queue_wait_s"][is_used]).all()
     rows = []
-    for tier, group in used.groupby("tier", observed=True):
-        busiest = group.loc[group["utilization"].idxmax()]
-        row = [tier, busiest["link"], percent(busiest["utilization"]), percent(group["utilization"].mean()), len(group)]
-        rows.append([*row, *([duration(group["queue_wait_s"].sum())] if queued else [])])
+    for tier in sorted(set(links["tier"][is_used].tolist())):
+        used = np.flatnonzero(is_used & (links["tier"] == tier))
+        loads = links["utilization"][used]
+        row = [tier, links["link"][used[loads.argmax()]], percent(loads.max()), percent(loads.mean()), len(used)]
+        rows.append([*row, *([duration(np.nansum(links["queue_wait_s"][used]))] if queued else [])])
     headers = ["tier", "busiest link", "its load", "mean load", "in use", *(["queueing, all chunks"] if queued else [])]
     return Table(headers, rows, "Links", labels=2)

@@ -56,6 +56,9 @@ class Run(Protocol):
     def ops(self) -> DataFrame:
         """Return the table of what each rank did."""
 
+    def columns(self, table: str) -> dict[str, Any]:
+        """Return a table's columns as NumPy arrays."""
+
 
 def main_job(summary: dict[str, Any]) -> dict[str, Any]:
     """Return the figures of the job that takes longest, background traffic aside."""

@@ -1,6 +1,7 @@
 """Runs hand-made streams on an engine, with no workload above it."""
 
 import numpy as np
+import pandas as pd
 
 from fabricsim.network.engines import open_network
 from fabricsim.network.streams import NO_WINDOW, NOBODY, Streams
@@ -87,7 +88,7 @@ class Rig:
         return self.finish(self.start(self.streams(pairs, size_bytes, **options)))
 
     def table(self, name):
-        return self._tables[name]()
+        return pd.DataFrame(self._tables[name]())
 
     def end_times_s(self, pairs):
         ends = self.table("flows").set_index(["src_gpu", "dst_gpu"]).end_s

@@ -6,17 +6,16 @@ flows of its own transfer that started before it, and those of any transfer that
 """
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fabricsim.analytic.contention.cuts import Crossing
 from fabricsim.analytic.contention.loads import sums_by_cut
 from fabricsim.analytic.contention.overlap import presence
 from fabricsim.analytic.contention.sharing import Sharing
 from fabricsim.analytic.contention.transfers import Flows
-from fabricsim.arrays import Floats, Ints, take_rows
+from fabricsim.arrays import Floats, Ints, concatenated_ranges, starts_from_counts, take_rows
 
 _CERTAIN = 1e-9  # the chance of missing another flow where there is one link
 _ROUNDING = 1e-4
@@ -38,6 +37,26 @@ class _Sample(NamedTuple):
     flows: Flows
     stands_for: float = 1.0
     lateness: Floats | None = None  # if some are left out: the share of its stage's flows that start before each
+
+
+class _QueuePairs(NamedTuple):
+    """Holds the queue pairs that each sender has on each cut from each rail, as a sparse table sorted by cut.
+
+    SciPy's would take longer to import than a small run takes.
+    """
+
+    sums: Floats
+    row: Ints  # there is one for each sender and rail
+    cut_starts: Ints
+    rows: int
+
+    def on(self, cuts: Ints) -> Floats:
+        """Return the dense table, with a column for each of these cuts."""
+        counts = self.cut_starts[cuts + 1] - self.cut_starts[cuts]
+        entries = concatenated_ranges(self.cut_starts[cuts], counts)
+        table = np.zeros((self.rows, len(cuts)), self.sums.dtype, order="F")
+        np.add.at(table, (self.row[entries], np.repeat(np.arange(len(cuts)), counts)), self.sums[entries])
+        return table
 
 
 class _Crowd(NamedTuple):
@@ -97,10 +116,7 @@ class CollisionCounter:
         return _presence_at_starts(self._sharing)
 
     @cached_property
-    def _queue_pairs(self) -> Any:
-        """The queue pairs on each cut, as a sparse table with a row for each sender and rail."""
-        from scipy import sparse
-
+    def _queue_pairs(self) -> _QueuePairs:
         rails, first_sender = self._cuts.rails, self._sharing.loads.first_sender
         entries = [(np.zeros(0, np.float32), np.zeros(0, np.int64), np.zeros(0, np.int64))]
         for index, transfer in enumerate(self._sharing.transfers):
@@ -110,7 +126,8 @@ class CollisionCounter:
                 (row, cut), (sums,) = sums_by_cut(crossing, label, queue_pairs)
                 entries.append((sums.astype(np.float32), first_sender[index] * rails + row, cut))
         sums, row, cut = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csc_array((sums, (row, cut)), (first_sender[-1] * rails, len(self._cuts)))
+        order, starts = np.argsort(cut), starts_from_counts(np.bincount(cut, minlength=len(self._cuts)))
+        return _QueuePairs(sums[order], row[order], starts, first_sender[-1] * rails)
 
     def _sample(self, flows: Flows) -> _Sample:
         """Return the flows or, of very many, all that leave some leaves."""
@@ -120,7 +137,7 @@ class CollisionCounter:
         leaves = np.random.default_rng(0).permutation(np.flatnonzero(np.bincount(leaf)))
         taken = max(_FEWEST_LEAVES, len(leaves) * _SAMPLED_ROWS // len(leaf))
         rows = np.flatnonzero(np.isin(leaf, leaves[:taken], kind="table"))
-        in_stage = pd.Series(flows.stage).groupby(flows.stage).cumcount().to_numpy()[rows]
+        in_stage = _sum_before(flows.stage, np.ones(len(flows.stage)))[rows]
         sample = take_rows(flows, rows)
         lateness = (in_stage + 0.5) / np.bincount(flows.stage)[sample.stage]
         return _Sample(sample, float(flows.count.sum() / sample.count.sum()), lateness)
@@ -155,7 +172,7 @@ class CollisionCounter:
     def _crowd(self, transfer: int, flows: Flows, crossing: Crossing) -> _Crowd:
         crossed, column = np.unique(crossing.cut, return_inverse=True)
         rails, src_hca = self._cuts.rails, crossing.of(flows.src_hca)
-        by_rail = self._queue_pairs[:, crossed].toarray().reshape(-1, rails, len(crossed))
+        by_rail = self._queue_pairs.on(crossed).reshape(-1, rails, len(crossed))
         senders, queue_pairs = self._sharing.loads.senders_of(transfer), crossing.of(flows.count * flows.queue_pairs)
         return _Crowd(by_rail, senders, crossing.of(flows.stage), src_hca, src_hca % rails, column, queue_pairs)
 
