@@ -11,8 +11,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from fabricsim.errors import ScenarioError
 
 _STAGED = re.compile(r"\.fabricsim-(?:(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-)?[0-9a-f]{32}")
@@ -29,6 +27,8 @@ def remove_abandoned(folder: Path) -> None:
     for path in folder.glob(".fabricsim-*"):
         if not (staged := _STAGED.fullmatch(path.name)):
             continue
+        import psutil  # slow to import, and seldom needed
+
         with suppress(OSError):
             has_died = staged["host"] == _host_mark() and not psutil.pid_exists(int(staged["pid"]))
             if has_died or time.time() - path.lstat().st_mtime > _ABANDONED_AFTER_S:

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 from fabricsim.jit_steps import KernelCompiler, register_step
 
@@ -25,6 +26,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE_ROOT = Path(__file__).parent
 _PACKAGE_IMPORT = re.compile(rb"^from fabricsim([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+# `_QuickCache` leans on Numba's internals. A later Numba loads kernels in its own slower way until this is raised.
+NEWEST_CHECKED_NUMBA = (0, 68)
 
 
 def kernel(function: Function) -> Function:
@@ -33,7 +36,11 @@ def kernel(function: Function) -> Function:
     folder = _cache_folder(Path(function.__code__.co_filename))
     numba.config.CACHE_DIR = str(folder or "")
     try:
-        return cast(Function, numba.njit(cache=folder is not None, **_OPTIONS)(function))
+        is_quick = folder is not None and numba.version_info.short <= NEWEST_CHECKED_NUMBA
+        dispatcher = numba.njit(cache=folder is not None and not is_quick, **_OPTIONS)(function)
+        if is_quick and not numba.config.DISABLE_JIT:
+            dispatcher._cache = _QuickCache(function)
+        return cast(Function, dispatcher)
     finally:
         numba.config.CACHE_DIR = users_setting
 
@@ -57,6 +64,18 @@ def inlined_step(function: Function) -> Function:
     """Compile a step for the hottest path, where even passing its arguments would show."""
     register_step(function, is_inlined=True)
     return function
+
+
+class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
+    """Loads a kernel without first importing all that Numba could compile, which takes longer than a small run.
+
+    Machine code needs only Numba's allocator. The compiler imports the rest by itself when a kernel is not cached.
+    """
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
 
 
 @functools.cache

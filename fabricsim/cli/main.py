@@ -48,16 +48,6 @@ COMMANDS: list[Callable[..., None]] = [
     schema,
 ]
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in COMMANDS:
-    app.command(command.__name__.removesuffix("_"))(command)
-
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -67,7 +57,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _program(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
@@ -77,14 +66,37 @@ def _program(
     """
 
 
+def _name_of(command: Callable[..., None]) -> str:
+    return command.__name__.removesuffix("_")
+
+
+def _program_with(commands: list[Callable[..., None]]) -> typer.Typer:
+    program = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    program.callback()(_program)
+    for command in commands:
+        program.command(_name_of(command))(command)
+    return program
+
+
+app = _program_with(COMMANDS)
+
+
 def main() -> None:
     """Run the command line, turning bad input and failed runs into a message and an exit status."""
     logging.basicConfig(format="%(message)s")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
+    # Typer prepares every command that it is given, so it is given only the one that was asked for.
+    asked_for = [command for command in COMMANDS if _name_of(command) in sys.argv[1:2]]
     try:
         try:
-            app(prog_name="fabricsim")
+            _program_with(asked_for or COMMANDS)(prog_name="fabricsim")
         finally:
             print(end="", flush=True)  # a full disk or a closed pipe may show only now
     except ScenarioError as error:
