@@ -165,6 +165,8 @@ def _with_bubble(stretches: list[_Stretch], ops: pd.DataFrame) -> Iterator[_Stre
 
     A critical path never waits, so the bubble would not otherwise show.
     """
+    import pandas as pd
+
     passes = ops[(ops["traffic"] == "compute") & (ops["micro_batch"] != NONE)]
     in_passes = pd.concat([passes, ops[ops["part_of"].isin(passes["op"])]])
     on_path = in_passes[in_passes["op"].isin([stretch.op for stretch in stretches])]
