@@ -16,18 +16,19 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, event
-from numba.core.runtime import rtsys
-
-from fabricsim.jit_steps import KernelCompiler, register_step
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE_ROOT = Path(__file__).parent
 _PACKAGE_IMPORT = re.compile(rb"^from fabricsim([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
-# `_QuickCache` leans on Numba's internals. A later Numba loads kernels in its own slower way until this is raised.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_STEP_OPTIONS = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True}
+# `jit_steps.py` leans on Numba's internals. Until this is raised, a later Numba compiles in its own slower way.
 NEWEST_CHECKED_NUMBA = (0, 68)
+_IS_QUICK = numba.version_info.short <= NEWEST_CHECKED_NUMBA and not numba.config.DISABLE_JIT
+if _IS_QUICK:
+    from fabricsim import jit_steps
 
 
 def kernel(function: Function) -> Function:
@@ -36,10 +37,11 @@ def kernel(function: Function) -> Function:
     folder = _cache_folder(Path(function.__code__.co_filename))
     numba.config.CACHE_DIR = str(folder or "")
     try:
-        is_quick = folder is not None and numba.version_info.short <= NEWEST_CHECKED_NUMBA
-        dispatcher = numba.njit(cache=folder is not None and not is_quick, **_OPTIONS)(function)
-        if is_quick and not numba.config.DISABLE_JIT:
-            dispatcher._cache = _QuickCache(function)
+        if not _IS_QUICK:
+            return cast(Function, numba.njit(cache=folder is not None, **_OPTIONS)(function))
+        dispatcher = numba.njit(pipeline_class=jit_steps.KernelCompiler, **_OPTIONS)(function)
+        if folder is not None:
+            dispatcher._cache = jit_steps.QuickCache(function)
         return cast(Function, dispatcher)
     finally:
         numba.config.CACHE_DIR = users_setting
@@ -56,26 +58,19 @@ def compiled_for(function: Function, *arguments: Any) -> Function:
 
 def step(function: Function) -> Function:
     """Compile a named step of a kernel. It may not allocate or return arrays, which spares all reference counting."""
-    register_step(function, is_inlined=False)
-    return function
+    return _as_step(function, is_inlined=False)
 
 
 def inlined_step(function: Function) -> Function:
     """Compile a step for the hottest path, where even passing its arguments would show."""
-    register_step(function, is_inlined=True)
+    return _as_step(function, is_inlined=True)
+
+
+def _as_step(function: Function, is_inlined: bool) -> Function:
+    if not _IS_QUICK:
+        return cast(Function, numba.njit(forceinline=is_inlined, **_STEP_OPTIONS)(function))
+    jit_steps.register_step(function, is_inlined)
     return function
-
-
-class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
-    """Loads a kernel without first importing all that Numba could compile, which takes longer than a small run.
-
-    Machine code needs only Numba's allocator. The compiler imports the rest by itself when a kernel is not cached.
-    """
-
-    def load_overload(self, signature: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, target_context)
 
 
 @functools.cache
@@ -108,7 +103,8 @@ def _cache_roots() -> list[Path]:
 
 def _sources_digest(source: Path) -> str:
     """Hash everything that the kernels in `source` could compile in."""
-    reached, waiting = {source}, [source]
+    reached = {source, _PACKAGE_ROOT / "jit_steps.py"}
+    waiting = [source]
     while waiting:
         imported = _imported_files(waiting.pop()) - reached
         reached |= imported

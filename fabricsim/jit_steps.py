@@ -1,4 +1,4 @@
-"""Compiles a kernel's steps as parts of it.
+"""Compiles a kernel's steps as parts of it, and loads cached kernels quickly. Both lean on Numba's internals.
 
 Numba would optimise each step together with all that it calls, and turn it into machine code that nothing runs, and do
 so again for each width of integer that it is given. For a kernel of a hundred steps that is most of the wait. Here a
@@ -12,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding
-from numba.core import codegen, compiler, registry, types
+from numba.core import caching, codegen, compiler, registry, types
+from numba.core.runtime import rtsys
 from numba.extending import lower_builtin, type_callable
 
 _NARROW_INTEGERS = (types.int8, types.int16, types.int32, types.uint8, types.uint16, types.uint32)
@@ -52,6 +53,18 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
         finally:
             if was_collecting:
                 gc.enable()
+
+
+class QuickCache(caching.FunctionCache):  # type: ignore[misc]
+    """Loads a kernel without first importing all that Numba could compile, which takes longer than a small run.
+
+    Machine code needs only Numba's allocator. The compiler imports the rest by itself when a kernel is not cached.
+    """
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
 
 
 class _Kernel(codegen.JITCodeLibrary):  # type: ignore[misc]

@@ -79,6 +79,14 @@ def test_editing_a_constant_in_another_package_recompiles(install, tmp_path):
     assert toy(install, tmp_path / "cache") == ("142", True)
 
 
+def test_a_numba_that_is_newer_than_the_checked_one_compiles_without_its_internals(install, tmp_path):
+    (install / "jit_steps.py").write_text("raise ImportError('the internals have moved')")
+    program = "import numba; numba.version_info = numba.version_info._replace(short=(99, 0))\n"
+    program += "from fabricsim.toy.kernel import answer; print(answer(21))"
+    runs = [compiles(program, install.parent, FABRICSIM_CACHE_DIR=str(tmp_path / "cache")) for _ in range(2)]
+    assert runs == [("42", True), ("42", False)]
+
+
 def test_a_second_process_compiles_neither_engine():
     spec = {
         "cluster": {"node": "dgx-h100", "nodes": 2},
