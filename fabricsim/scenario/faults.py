@@ -115,4 +115,4 @@ class Stragglers(BaseFault):
 
 NetworkFault = LinkDown | LinkSlow | LinkFlap | DeviceDown
 AnyFault = NetworkFault | GpuSlow | GpuDown | Stragglers
-Fault = Annotated[AnyFault, *by_kind(AnyFault, "fault")]
+Fault = Annotated[AnyFault, by_kind(AnyFault, "fault")]

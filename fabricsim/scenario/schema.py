@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     Job = BaseJob
 else:
     _ANY_JOB = functools.reduce(operator.or_, (kind.section for kind in JOB_KINDS))
-    Job = Annotated[_ANY_JOB, *by_kind(_ANY_JOB, "job")]
+    Job = Annotated[_ANY_JOB, by_kind(_ANY_JOB, "job")]
 
 
 def default_job_names(names_and_kinds: Sequence[tuple[str | None, str]]) -> tuple[str, ...]:
