@@ -2,51 +2,37 @@
 
 import logging
 import os
+import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Annotated, NoReturn
 
 import typer
 
-from fabricsim.cli.authoring import catalog, init, schema
-from fabricsim.cli.bench import bench
-from fabricsim.cli.bom import bom
-from fabricsim.cli.calibrate import calibrate
-from fabricsim.cli.compare import compare
-from fabricsim.cli.design import design
-from fabricsim.cli.explain import explain
-from fabricsim.cli.fleet import fleet
-from fabricsim.cli.goodput import goodput
-from fabricsim.cli.importing import graph, import_
-from fabricsim.cli.plan import plan
-from fabricsim.cli.report import report
-from fabricsim.cli.run import run
-from fabricsim.cli.serve import serve
-from fabricsim.cli.sweep import sweep
-from fabricsim.cli.validate import validate
 from fabricsim.errors import ScenarioError, SimulationError
 
-COMMANDS: list[Callable[..., None]] = [
-    run,
-    compare,
-    explain,
-    plan,
-    design,
-    fleet,
-    sweep,
-    bench,
-    calibrate,
-    goodput,
-    validate,
-    bom,
-    import_,
-    graph,
-    report,
-    serve,
-    init,
-    catalog,
-    schema,
-]
+# Each command's function within this package, in the order of the help.
+COMMANDS = {
+    "run": "run:run",
+    "compare": "compare:compare",
+    "explain": "explain:explain",
+    "plan": "plan:plan",
+    "design": "design:design",
+    "fleet": "fleet:fleet",
+    "sweep": "sweep:sweep",
+    "bench": "bench:bench",
+    "calibrate": "calibrate:calibrate",
+    "goodput": "goodput:goodput",
+    "validate": "validate:validate",
+    "bom": "bom:bom",
+    "import": "importing:import_",
+    "graph": "importing:graph",
+    "report": "report:report",
+    "serve": "serve:serve",
+    "init": "authoring:init",
+    "catalog": "authoring:catalog",
+    "schema": "authoring:schema",
+}
 
 
 def _show_version(wanted: bool) -> None:
@@ -66,11 +52,7 @@ def _program(
     """
 
 
-def _name_of(command: Callable[..., None]) -> str:
-    return command.__name__.removesuffix("_")
-
-
-def _program_with(commands: list[Callable[..., None]]) -> typer.Typer:
+def _program_with(commands: Iterable[str]) -> typer.Typer:
     program = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -80,11 +62,15 @@ def _program_with(commands: list[Callable[..., None]]) -> typer.Typer:
     )
     program.callback()(_program)
     for command in commands:
-        program.command(_name_of(command))(command)
+        program.command(command)(pkgutil.resolve_name(f"fabricsim.cli.{COMMANDS[command]}"))
     return program
 
 
-app = _program_with(COMMANDS)
+def __getattr__(name: str) -> typer.Typer:
+    """Build `app`, the program with all its commands, only when it is asked for."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _program_with(COMMANDS)
 
 
 def main() -> None:
@@ -92,8 +78,8 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
-    # Typer prepares every command that it is given, so it is given only the one that was asked for.
-    asked_for = [command for command in COMMANDS if _name_of(command) in sys.argv[1:2]]
+    # Importing and preparing a command takes time, so only the one that was asked for is.
+    asked_for = [command for command in COMMANDS if command in sys.argv[1:2]]
     try:
         try:
             _program_with(asked_for or COMMANDS)(prog_name="fabricsim")

@@ -8,7 +8,11 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
+
+import typer
+from rich.cells import cell_len
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -67,23 +71,32 @@ def fail(text: str) -> None:
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", labels: int = 1) -> None:
     """Print a table whose first `labels` columns are aligned left, and the rest right.
 
-    Nothing is cut to fit the terminal.
+    Nothing is cut to fit the terminal. Rich's tables would add a twentieth to a small run.
     """
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1), show_header=any(headers))
-    for index, header in enumerate(headers):
-        table.add_column(Text(_printable(header)), justify="left" if index < labels else "right")
-    for row in rows:
-        table.add_row(*(Text(_printable(str(cell))) for cell in row))
-    console = Console(width=10_000)
+    lines = [line for row in (headers, *rows) for line in _lines_of(row)]
+    widths = [max(1, *map(cell_len, column)) for column in zip_longest(*lines, fillvalue="")]
+    texts = [_aligned(line, widths, labels) for line in lines]
+    heading_lines = len(_lines_of(headers))
     if title:
-        console.print(Text(_printable(title), style="bold"))
-    console.print(table)
-    console.print()
+        typer.secho(_printable(title), bold=True)
+    if any(headers):
+        typer.secho("\n".join(texts[:heading_lines]), bold=True)
+        print(("─" if "utf" in (sys.stdout.encoding or "utf").lower() else "-") * cell_len(texts[0]))
+    print(*texts[heading_lines:], "", sep="\n")
+
+
+def _lines_of(row: Sequence[object]) -> list[tuple[str, ...]]:
+    """Return the lines of a row, which are several if a cell has line breaks."""
+    return list(zip_longest(*(_printable(str(cell)).expandtabs().split("\n") for cell in row), fillvalue=""))
+
+
+def _aligned(line: Sequence[str], widths: Sequence[int], labels: int) -> str:
+    cells = []
+    for index, width in enumerate(widths):
+        text = line[index] if index < len(line) else ""
+        padding = " " * (width - cell_len(text))
+        cells.append(text + padding if index < labels else padding + text)
+    return "  ".join(cells)
 
 
 @contextmanager

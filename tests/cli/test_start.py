@@ -22,8 +22,17 @@ atexit.register(lambda: print(*sys.modules, file=sys.stderr))
 from fabricsim.__main__ import start
 start()
 """
-COSTLY = {"pandas", "pyarrow", "networkx", "plotly", "scipy.sparse", "fabricsim.formats", "fabricsim.studies"}
-NUMBAS_COMPILER = {"numba.np.linalg", "scipy.linalg"}
+COSTLY = {
+    "pandas",
+    "pyarrow",
+    "networkx",
+    "plotly",
+    "scipy.sparse",
+    "rich.console",
+    "fabricsim.formats",
+    "fabricsim.studies",
+}
+NUMBAS_COMPILER = {"numba.np.linalg", "numba.np.arrayobj", "scipy.linalg"}
 
 
 @pytest.mark.parametrize("engine", ["flow", "chunk", "analytic"])
