@@ -12,7 +12,7 @@ from fabricsim.jobs import forecast
 from fabricsim.ranks.placement import place_jobs
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.studies.plan.layouts import Layouts
-from tests.builders import collective, first_job, flows, leaf_spine, model, scenario, training
+from tests.builders import LAYER_TIME, collective, first_job, flows, leaf_spine, model, scenario, training
 
 RINGS = collective("all-reduce", "256 MiB", "ring", groups="per-rail", placement="random")
 THIN = {"topology": "non-rail", "switch_radix": 16, "oversubscription": 3}
@@ -111,3 +111,16 @@ def test_uneven_cabling_is_fewer_bins_and_not_slower_ones():
     spec = scenario(40, 8, RINGS, fabric={"topology": "non-rail", "switch_radix": 32, "cabling": "uneven"})
     runs = [first_job(spec, seed=seed, trace="summary") for seed in range(8)]
     assert fmean(run["analytic"]["expected_s"] / run["time_s"] for run in runs) == approx(1, rel=0.12)
+
+
+def test_a_burst_stalls_traffic_that_the_mean_load_would_leave_hidden():
+    """A flow of higher priority takes the only uplink for 0.2 s of a step whose gathers have time to spare."""
+    shape = model(layers=32, hidden=2048, heads=16)
+    sharded = training(shape, 2, zero=3, layer_time=LAYER_TIME, gpus=[0, 2])
+    burst = flows([(0, 1)], "10 GB", gpus=[1, 3], start="0.1 s", priority=1)
+    spec = scenario(4, 1, sharded, burst, fabric=leaf_spine(2, 1))
+    simulated, estimated = first_job(spec, "flow"), first_job(spec, "analytic")
+    # Only the layer that was already gathered runs during the burst.
+    assert simulated["time_s"] - simulated["alone_time_s"] == approx(0.2, abs=0.02)
+    assert estimated["time_s"] - estimated["alone_time_s"] == approx(0.2, abs=0.04)
+    assert sum(estimated["breakdown_s"].values()) == approx(estimated["time_s"])

@@ -23,11 +23,17 @@ class Spells(NamedTuple):
 def presence(spells: Spells, start_s: Floats, length_s: Floats) -> Floats:
     """Return the chance that sender j is running during the given part of sender i's cycle, at row i and column j."""
     samples = int(min(spells.cycles.max(), _SAMPLED_CYCLES))
-    covered_s = np.zeros((len(start_s), len(start_s)))
+    total = np.zeros((len(start_s), len(start_s)))
     for sample in range(samples):
         from_s = spells.origin_s + np.floor(spells.cycles * (sample + 0.5) / samples) * spells.cycle_s + start_s
-        covered_s += _in_window_s(spells, from_s + length_s) - _in_window_s(spells, from_s)
-    return np.clip(covered_s / (samples * length_s[:, None]) * spells.busy_s / spells.length_s, 0, 1)
+        total += presence_between(spells, from_s, length_s)
+    return total / samples
+
+
+def presence_between(spells: Spells, from_s: Floats, length_s: Floats) -> Floats:
+    """Return the chance that each sender, by column, is running during each of these spans of time."""
+    covered_s = _in_window_s(spells, from_s + length_s) - _in_window_s(spells, from_s)
+    return np.clip(covered_s / length_s[:, None] * spells.busy_s / spells.length_s, 0, 1)
 
 
 def _in_window_s(spells: Spells, until_s: Floats) -> Floats:

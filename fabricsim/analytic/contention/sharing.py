@@ -5,12 +5,14 @@ queue pair than the first sends, since links are shared fairly. Those bytes join
 set its time, which in turn sets its rate and presence. A few rounds settle them.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from fabricsim.analytic.contention.bursts import Bursts
 from fabricsim.analytic.contention.cuts import Cuts
 from fabricsim.analytic.contention.fullest import CutLoads, fullest_link
 from fabricsim.analytic.contention.loads import Loads
@@ -41,6 +43,7 @@ class Sharing:
         self.transfers = [transfer for tenant in tenants for transfer in tenant.demand.transfers]
         self._tenant_of_transfer = np.repeat(np.arange(len(tenants)), [len(t.demand.transfers) for t in tenants])
         self.drains = [Drain(np.zeros(1), np.ones(1))] * len(self.transfers)
+        self._stalls_s = [0.0] * len(tenants)  # what the other jobs' bursts add to each cycle
         self.timetables: list[Timetable] = self._lay_out(self.drains)
         if self.transfers:
             self.loads = Loads(cuts, self.transfers)
@@ -54,10 +57,12 @@ class Sharing:
             self._follows_compute = follows_compute[self.loads.transfer_of_sender]
             self._last_seen: dict[int, CutLoads] = {}  # by transfer: the loads behind its drain
             self._settle()
+            self._add_stalls()
 
     def cycles_at_quantile_s(self, share: float) -> list[float]:
         """Return each job's cycle if every transfer's hash is as good as the best `share` of hashes."""
-        return [table.cycle_s for table in self._lay_out([drain.at_quantile(share) for drain in self.drains])]
+        tables = self._lay_out([drain.at_quantile(share) for drain in self.drains])
+        return [table.cycle_s + stall_s for table, stall_s in zip(tables, self._stalls_s, strict=True)]
 
     def spells(self) -> Spells:
         """Return when each sender is busy."""
@@ -130,16 +135,33 @@ class Sharing:
 
     def _weights(self) -> Floats:
         """Return how many runs' worth of sender j's bytes pass during one run of sender i, at row i and column j."""
-        spells, transfer = self.spells(), self.loads.transfer_of_sender
+        spells = self.spells()
         present = np.where(self.take_turns, 0.0, presence(spells, spells.start_s, spells.length_s))
-        run_s, unit_bytes = self._run_times_s()[transfer], self.loads.queue_pair_bytes
+        run_s = self._run_times_s()[self.loads.transfer_of_sender]
+        weights = present * np.minimum(np.divide.outer(run_s, run_s), self._most_weights)
+        np.fill_diagonal(weights, 1.0)
+        return np.asarray(weights)
+
+    @functools.cached_property
+    def _most_weights(self) -> Floats:
+        """The weights that fair sharing and priorities allow, however fast a sender would go."""
+        transfer, unit_bytes = self.loads.transfer_of_sender, self.loads.queue_pair_bytes
         backlog = np.array([each.backlog or 1.0 for each in self.transfers])[transfer]
         fair = backlog * np.divide.outer(unit_bytes, unit_bytes)
         priority = np.array([tenant.priority for tenant in self.tenants])[self.tenant_of_sender]
-        allowed = np.select([priority[:, None] < priority, priority[:, None] > priority], [np.inf, 0.0], fair)
-        weights = present * np.minimum(np.divide.outer(run_s, run_s), allowed)
-        np.fill_diagonal(weights, 1.0)
-        return np.asarray(weights)
+        return np.select([priority[:, None] < priority, priority[:, None] > priority], [np.inf, 0.0], fair)
+
+    def _add_stalls(self) -> None:
+        """Lengthen the cycles of jobs whose hidden transfers fall behind during the other jobs' bursts."""
+        is_hidden = np.array([transfer.is_hidden for transfer in self.transfers])
+        if not is_hidden.any() or len(set(self._tenant_of_transfer)) == 1:
+            return
+        run_s, weights = self._run_times_s(), (self.weights, self._most_weights)
+        bursts = Bursts(self.transfers, self.drains, run_s, self.loads, self.spells(), self._slack_s(), *weights)
+        for index in np.unique(self._tenant_of_transfer[is_hidden]):
+            demand, table = self.tenants[index].demand, self.timetables[index]
+            self._stalls_s[index] = max(bursts.cycle_s(demand, self.tenant_of_sender == index) - table.cycle_s, 0.0)
+            self.timetables[index] = demand.stalled(table, self._stalls_s[index])
 
     def _run_times_s(self) -> Floats:
         return np.array(

@@ -75,6 +75,7 @@ class Transfer:
     # Given for paced traffic, which goes on at its own rate: how many messages a sender piles up when it is held back.
     backlog: float | None = None
     follows_compute: bool = False  # so it stops while the job waits for a transfer that does not
+    is_hidden: bool = False  # behind compute all through the cycle, so that it costs time only when it falls behind
 
     @cached_property
     def runs(self) -> Floats:
@@ -129,6 +130,10 @@ class Demand(ABC):
     @abstractmethod
     def timetable(self, drains: Sequence[Drain]) -> Timetable:
         """Lay out one cycle, given how long each transfer's fullest link takes."""
+
+    def stalled(self, table: Timetable, stall_s: float) -> Timetable:
+        """Return a timetable in which the job waits this much longer for its hidden transfers."""
+        return table._replace(cycle_s=table.cycle_s + stall_s)
 
     def bound_s(self, cuts: Cuts) -> float:
         """Return a time that no cycle can beat."""

@@ -48,7 +48,10 @@ class TrainingDemand(Demand):
         maker = LayoutTransfers(cuts, cost, step.layout)
         in_passes = [*maker.transfers(in_layers, "layers"), *self._pipeline_sends(cuts)]
         self._in_passes = [replace(transfer, follows_compute=True) for transfer in in_passes]
-        self._gathers, self._reductions = maker.transfers(gathers, "dp"), maker.transfers(reductions, "dp")
+        self._gathers, self._reductions = (
+            [replace(transfer, is_hidden=in_every_pass) for transfer in maker.transfers(runs, "dp")]
+            for runs, in_every_pass in ((gathers, plan.gather_every_pass), (reductions, plan.reduce_every_pass))
+        )
         super().__init__([*self._in_passes, *self._gathers, *self._reductions], cycles=spec.steps)
 
     def timetable(self, drains: Sequence[Drain]) -> Timetable:
@@ -66,6 +69,12 @@ class TrainingDemand(Demand):
             [passes] * len(self._in_passes) + [gathers] * len(self._gathers) + [reductions] * len(self._reductions)
         )
         return Timetable(estimate.step_time_s, windows, {"breakdown_s": estimate.breakdown_s})
+
+    def stalled(self, table: Timetable, stall_s: float) -> Timetable:
+        """Return a timetable with this much more exposed data-parallel traffic."""
+        breakdown_s = table.parts["breakdown_s"]
+        parts = {"breakdown_s": breakdown_s | {"dp": breakdown_s["dp"] + stall_s}}
+        return super().stalled(table, stall_s)._replace(parts=parts)
 
     def bound_s(self, cuts: Cuts) -> float:
         """Return the longest of three chains: the busiest cut, the compute, and the gradients after their compute."""
