@@ -24,6 +24,7 @@ class JobKind(Entry):
     runs_llm: bool = False  # it fills its GPUs' compute and memory with a model
     has_steps: bool = False  # it trains in steps, and its section has the keys of a `TrainingJob`
     serves_requests: bool = False  # it is judged by their latencies, and its section is a `ServingJob`
+    reports_each_transfer: bool = False  # its result has the time of each flow or request, not only of them all
     runs_alone: bool = True  # false for traffic that exists only to disturb other jobs
     survives_gpu_loss: bool = False
     holds_code: bool = False  # it runs a Python function, which no file can give and which may wait for other jobs

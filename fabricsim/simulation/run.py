@@ -18,6 +18,7 @@ from fabricsim.results.result import Result
 from fabricsim.scenario.schema import Scenario
 from fabricsim.simulation.checks import checks_table
 from fabricsim.simulation.choice import Chooser, Setup
+from fabricsim.simulation.chunk_warnings import coarse_chunk_warnings
 from fabricsim.simulation.fatal_faults import check_estimate
 from fabricsim.simulation.job_outputs import job_tables, outcome_warnings
 from fabricsim.simulation.likely_ranges import add_likely_ranges
@@ -74,6 +75,7 @@ def _simulate(scenario: Scenario, models: list[JobModel[Any]], progress: JoinedP
     network = network_summary(finished.report, fabric)
     warnings += outcome_warnings(models, finished.outcomes)
     warnings += window_warnings(forecast)
+    warnings += coarse_chunk_warnings(scenario, finished.report)
     warnings += late_start_warnings(placed, times_s)
     if network["bytes"]["spine"] or any(job.spec.share_gpus for job in placed):
         warnings += early_end_warnings(placed, times_s)

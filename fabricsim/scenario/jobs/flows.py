@@ -69,6 +69,7 @@ JOB_KINDS.add(
         name="flows",
         section=FlowsJob,
         model="fabricsim.jobs.flows.model:FlowsModel",
+        reports_each_transfer=True,
         claims_gpus=False,
         computes=False,
         uses_nccl=False,

@@ -174,6 +174,7 @@ JOB_KINDS.add(
         name="serving",
         section=ServingJob,
         model="fabricsim.jobs.serving.model:ServingModel",
+        reports_each_transfer=True,
         runs_llm=True,
         serves_requests=True,
     )
