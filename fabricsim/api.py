@@ -12,6 +12,7 @@ from fabricsim.progress import Progress
 from fabricsim.results.plain import plain
 from fabricsim.results.result import Result
 from fabricsim.scenario.loading.load import ScenarioLike, load_scenario, run_overrides
+from fabricsim.scenario.schema import price_warnings
 
 if TYPE_CHECKING:
     from networkx import MultiDiGraph
@@ -106,10 +107,12 @@ def bom(scenario: ScenarioLike, *, overrides: Mapping[str, Any] | None = None) -
     - `diameter`: The most cables on a shortest path between two HCAs that the fabric joins.
     - `power_w`: The sum of `switch_power_w`, `optics_power_w` and `nic_power_w`.
     - `cost_usd`, `prices_are_assumed`: The total, and whether any price in it is a default.
-    - `items`, `warnings`: Each part and rate with its count, unit power and unit price; and doubts about the wiring.
+    - `items`, `warnings`: Each part and rate with its count, unit power and unit price; and doubts of wiring or price.
     """
     from fabricsim.topology.bom import bom as bill_of_materials
 
     checked = load_scenario(scenario, overrides)
     with checked.locating_errors():
-        return dict(plain(bill_of_materials(checked)))
+        bill = dict(plain(bill_of_materials(checked)))
+    bill["warnings"] += price_warnings(checked)
+    return bill

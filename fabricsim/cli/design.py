@@ -22,7 +22,7 @@ from fabricsim.cli.output import print_json, print_table, progress, say, warn
 
 Budget = Annotated[str | None, typer.Option(metavar="USD", help="The most that the network may cost, as in 20M.")]
 Power = Annotated[str | None, typer.Option(metavar="WATTS", help="The most that the network may draw, as in 500kW.")]
-GpuPrice = Annotated[str | None, typer.Option(metavar="USD", help="Of one GPU with its share of the node.")]
+GpuPrice = Annotated[str | None, typer.Option(metavar="USD", help="To buy one GPU with its share of the node.")]
 Free = Annotated[
     list[str] | None, typer.Option(metavar="KEY,KEY", help="Search these keys even if the fabric sets them, or `all`.")
 ]

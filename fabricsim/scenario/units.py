@@ -35,6 +35,17 @@ _SECONDS = {
     }.items()
     for spelling in spellings.split()
 }
+_WATTS = {"": 1, "w": 1, "watts": 1, "kw": 10**3, "mw": 10**6, "gw": 10**9}
+_DOLLARS = {
+    "": 1,
+    "k": 10**3,
+    "thousand": 10**3,
+    "m": 10**6,
+    "million": 10**6,
+    "b": 10**9,
+    "bn": 10**9,
+    "billion": 10**9,
+}
 
 
 def parse_size(value: object) -> int:
@@ -109,6 +120,24 @@ def parse_ratio(value: object) -> float:
     return down / up
 
 
+def parse_dollars(value: object) -> float:
+    """Parse an amount of US dollars, such as 35000, $35k or 20M."""
+    bare = re.sub(r"usd|(?:us)?\$", "", value, flags=re.IGNORECASE).strip() if isinstance(value, str) else value
+    number, unit = split_quantity(bare, "35000, $35k or 20M")
+    if unit.lower() not in _DOLLARS:
+        advice = " Give the purchase price, not a rate." if re.search(r"/|\bper\b", unit) else ""
+        raise ScenarioError(f"expected US dollars such as 35000, $35k or 20M, not {quoted(value)}.{advice}")
+    return float(parse_whole(bare) if may_be_thousands(bare) else number * _DOLLARS[unit.lower()])
+
+
+def parse_watts(value: object) -> float:
+    """Parse a power, such as 900 W or 500 kW, into watts."""
+    number, unit = split_quantity(value, "900 W or 500 kW")
+    if unit.lower() not in _WATTS:
+        raise ScenarioError(f"unknown unit in {quoted(value)}. Use W, kW or MW.")
+    return float(number * _WATTS[unit.lower()])
+
+
 def parse_tokens(value: object) -> int:
     """Parse a count of tokens, where 128K is 131,072."""
     number, unit = split_quantity(value, "8192 or 128K")
@@ -172,4 +201,5 @@ Count = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(parse_whole)]
 Index = Annotated[int, Field(ge=0, le=MAX_COUNT), BeforeValidator(parse_whole)]
 Tokens = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(parse_tokens)]
 Number = Annotated[float, Field(ge=0), BeforeValidator(parse_number)]
+Dollars = Annotated[float, Field(ge=0), BeforeValidator(parse_dollars)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(parse_number)]

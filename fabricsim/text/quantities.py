@@ -37,9 +37,11 @@ def large_count(number: float | None) -> str:
 
 
 def dollars(usd: float | None) -> str:
-    """Format a price in whole dollars, or in millions from one million up."""
+    """Format a price in whole dollars, with any cents below ten, or in millions from one million up."""
     if usd is None:
         return ABSENT
+    if usd < 10 and usd % 1:
+        return f"${usd:.2f}"
     return f"${usd / 1e6:,.2f}M" if usd >= 1e6 else f"${usd:,.0f}"
 
 

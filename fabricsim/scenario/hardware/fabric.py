@@ -11,10 +11,11 @@ from fabricsim.registry.routing import ROUTING_SCHEMES, Routing
 from fabricsim.registry.topologies import TOPOLOGIES, Topology
 from fabricsim.scenario.base import Section, in_catalog, registered
 from fabricsim.scenario.hardware.graph import GivenGraph
+from fabricsim.scenario.hardware.prices import Prices
 from fabricsim.scenario.hardware.sites import Sites
 from fabricsim.scenario.hardware.switch import Switch, SwitchModel, catalog_switch, equipment, switch_model
 from fabricsim.scenario.hardware.transport import TransportSettings
-from fabricsim.scenario.units import Bandwidth, Count, Number, Ratio, Time, parse_time
+from fabricsim.scenario.units import Bandwidth, Count, Ratio, Time, parse_time
 from fabricsim.text.numbers import parse_whole
 
 MAX_PLANES = 16
@@ -33,23 +34,6 @@ class ByTier(Section, Generic[Value]):
     """For the spines."""
     core: Value | None = None
     """For the core."""
-
-
-class Prices(Section):
-    """The prices of the network's parts, where a scenario gives its own."""
-
-    switch_usd: Number | None = Field(None, alias="switch")
-    """US dollars per switch."""
-    transceiver_usd: Number | None = Field(None, alias="transceiver")
-    """US dollars per transceiver."""
-    coherent_usd: Number | None = Field(None, alias="coherent")
-    """US dollars per transceiver of a link between distant sites."""
-    cpo_usd: Number | None = Field(None, alias="cpo")
-    """US dollars per co-packaged port, on top of the switch."""
-    cable_usd: Number | None = Field(None, alias="cable")
-    """US dollars per cable."""
-    nic_usd: Number | None = Field(None, alias="nic")
-    """US dollars per HCA."""
 
 
 def _one_or_by_tier(value: object) -> object:

@@ -8,23 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from fabricsim.catalog.loader import entry
-from fabricsim.errors import ScenarioError
 from fabricsim.scenario.base import Section, Text
-from fabricsim.scenario.units import Bandwidth, Count, Number, Size, Time, parse_size, parse_time
-from fabricsim.text.names import quoted
-from fabricsim.text.numbers import split_quantity
+from fabricsim.scenario.units import Bandwidth, Count, Number, Size, Time, parse_size, parse_time, parse_watts
 
 RATE_400G_BYTES_PER_S = 50e9
 # Keeps rounding errors from costing or adding a port.
 SLACK = 1e-9
-_WATTS = {"": 1, "w": 1, "watts": 1, "kw": 1000}
-
-
-def _in_watts(value: object) -> float:
-    number, unit = split_quantity(value, "900 W")
-    if unit.lower() not in _WATTS:
-        raise ScenarioError(f"unknown unit in {quoted(value)}. Use W or kW.")
-    return float(number) * _WATTS[unit.lower()]
 
 
 class Switch(Section):
@@ -40,7 +29,7 @@ class Switch(Section):
     """Of the whole switch, shared equally among its ports."""
     latency_s: Time | None = Field(None, alias="latency")
     """From port to port."""
-    power_w: Annotated[Number, BeforeValidator(_in_watts)] | None = Field(None, alias="power")
+    power_w: Annotated[Number, BeforeValidator(parse_watts)] | None = Field(None, alias="power")
     """Watts, without optics."""
     link_layer: Literal["ethernet", "infiniband"] | None = None
     """Tells `design` which transports to try on it; by default any."""

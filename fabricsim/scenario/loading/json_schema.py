@@ -36,6 +36,7 @@ _BY_PARSER: dict[Any, Schema] = {
     units.parse_time: _quantity("number", rf"{_WITH_UNIT}|^\s*[0.]+\s*$", "1 us", "10 ms") | {"maximum": 0},
     units.parse_ratio: _quantity("number", _NUMBER + r"(:\s*[0-9.]+\s*)?$", "4:1"),
     units.parse_tokens: _quantity("integer", _NUMBER + "[KkMm]?$", "128K"),
+    units.parse_dollars: _quantity("number", r"^\s*(US)?\$?" + _NUMBER[1:] + "[A-Za-z$ ]*$", "$25k"),
     numbers.parse_whole: _quantity("integer", _NUMBER + "$"),
     numbers.parse_number: _quantity("number", _NUMBER + "%?$"),
 }

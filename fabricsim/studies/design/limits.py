@@ -1,17 +1,18 @@
 """What the buyer can afford, and what the GPUs cost."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fabricsim.errors import ScenarioError
+from fabricsim.scenario.hardware.prices import price_doubt
 from fabricsim.scenario.hardware.switch import equipment
 from fabricsim.scenario.schema import Scenario
+from fabricsim.scenario.units import parse_dollars, parse_watts
 from fabricsim.text.names import quoted
-from fabricsim.text.numbers import split_quantity
 from fabricsim.text.quantities import dollars, power
 
-_DOLLARS = {"": 1, "k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9}
-_WATTS = {"": 1, "w": 1, "kw": 1e3, "mw": 1e6, "gw": 1e9}
+# Small enough to catch the price of a node of four or eight.
+_DOUBTFUL_FACTOR = 3.5
 
 
 class Limits(NamedTuple):
@@ -43,28 +44,30 @@ class Limits(NamedTuple):
 def read_limits(budget: object, power_limit: object) -> Limits:
     """Read a budget such as $20M and a power limit such as 500 kW. Either may be None."""
     return Limits(
-        None if budget is None else _dollars(budget, "the budget"),
-        None if power_limit is None else _amount(power_limit, _WATTS, "the power limit", "500 kW"),
+        None if budget is None else _amount(budget, parse_dollars, "the budget"),
+        None if power_limit is None else _amount(power_limit, parse_watts, "the power limit"),
     )
 
 
 def gpu_price_of(scenario: Scenario, given: object) -> float:
     """Return the price of one GPU with its share of the node: the given one, or the catalog's assumption."""
     if given is not None:
-        return _dollars(given, "the price of a GPU")
+        return _amount(given, parse_dollars, "the price of a GPU")
     return float(equipment("gpu-prices")["usd_by_generation"][scenario.cluster.hardware.gpu.generation])
 
 
-def _dollars(value: object, what: str) -> float:
-    bare = value.lower().replace("usd", "").replace("$", "") if isinstance(value, str) else value
-    return _amount(bare, _DOLLARS, what, "20M or 35000")
+def gpu_price_warnings(scenario: Scenario, price_usd: float) -> list[str]:
+    """Return a warning if a GPU's price looks like its rent, or like a whole node's price."""
+    doubt = price_doubt(price_usd, gpu_price_of(scenario, None), _DOUBTFUL_FACTOR)
+    meaning = "It is taken as the purchase price of one GPU with its share of the node, and decides the recommendation."
+    return [f"The price of a GPU is {doubt}. {meaning}"] if doubt else []
 
 
-def _amount(value: object, units: Mapping[str, float], what: str, example: str) -> float:
+def _amount(value: object, parse: Callable[[object], float], what: str) -> float:
     try:
-        number, unit = split_quantity(value, example)
+        amount = parse(value)
     except ScenarioError as error:
         raise ScenarioError(error.message, origin=what) from None
-    if unit.lower() not in units or number <= 0:
-        raise ScenarioError(f"expected an amount above 0 such as {example}, not {quoted(value)}.", origin=what)
-    return float(number) * units[unit.lower()]
+    if amount <= 0:
+        raise ScenarioError(f"expected an amount above 0, not {quoted(value)}.", origin=what)
+    return amount

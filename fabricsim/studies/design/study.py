@@ -22,7 +22,7 @@ from fabricsim.studies.common.variants import check_positive, check_run_count
 from fabricsim.studies.design.advice import Advice
 from fabricsim.studies.design.candidates import Candidates, Trial
 from fabricsim.studies.design.choices import Choices
-from fabricsim.studies.design.limits import gpu_price_of, read_limits
+from fabricsim.studies.design.limits import gpu_price_of, gpu_price_warnings, read_limits
 from fabricsim.studies.design.measuring import Measurer, check_jobs
 from fabricsim.studies.design.outcome import SIMULATED, failure_sentences, nothing_feasible, table_of_offers
 from fabricsim.studies.design.search import Search, front_of
@@ -112,7 +112,11 @@ def design(
         "recommendation": advice.recommendation(front),
         "what_would_change_it": advice.what_would_change_it(),
         "assumptions": _assumptions(choices, measurer.engine, price_usd if gpu_price_usd is None else None),
-        "warnings": [*_search_warnings(choices, candidates, unexplored, max_runs), *of_run],
+        "warnings": [
+            *gpu_price_warnings(given, price_usd),
+            *_search_warnings(choices, candidates, unexplored, max_runs),
+            *of_run,
+        ],
         "winner": _as_data(bought),
         "gpus": gpus,
         "gpu_price_usd": price_usd,
