@@ -29,7 +29,7 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     on_progress: Progress | None = None,
 ) -> Result:
-    """Simulates a scenario, given as the path of a YAML or JSON file, a dict or a Scenario.
+    """Simulate a scenario, given as the path of a YAML or JSON file, a dict or a Scenario.
 
     `engine` and `seed` replace the scenario's own, and `overrides` any other keys, as in {"jobs.0.tp": 4}.
     `on_progress` is told the estimated fraction done.
@@ -46,7 +46,7 @@ def run(
 
 
 def load(folder: str | os.PathLike[str]) -> Result | Goodput | Fleet:
-    """Opens what `save` or `--out` wrote for a run, a goodput study or a fleet. Name the file if there are several."""
+    """Open what `save` or `--out` wrote for a run, a goodput study or a fleet. Name the file if there are several."""
     from fabricsim.results import fleet, goodput, saving
     from fabricsim.results.folder import recover
     from fabricsim.results.result import Result

@@ -109,7 +109,7 @@ def _may_cross_spines(platform: Platform, src_hcas: Ints, dst_hcas: Ints) -> boo
 
 
 def _last_byte_s(port: Ints, writes: Writes, bytes_per_s: float) -> float:
-    """A port finishes no sooner than any write's start plus all the bytes that start there then or later."""
+    """Return when the last port ends: at some write's start, plus all the bytes that start there then or later."""
     order = np.lexsort((-writes.start_s, port))
     port, size_bytes = port[order], writes.size_bytes[order].astype(float)
     so_far = np.cumsum(size_bytes)

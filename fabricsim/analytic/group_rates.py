@@ -58,7 +58,7 @@ def _local_bytes_per_s(group: Group) -> float:
 
 
 def _host_bytes_per_s(group: Group, busy_hcas: int) -> float:
-    """What PCIe leaves each HCA. Without GPUDirect, bytes sent and bytes received both go up to memory and back."""
+    """Return what PCIe leaves each HCA. Without GPUDirect, bytes sent and received both go up to memory and back."""
     hardware = group.platform.hardware
     if group.gpudirect:
         return hardware.pcie_bytes_per_s

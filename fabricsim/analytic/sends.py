@@ -102,7 +102,7 @@ def _sends_s(group: Group, allowed: SendChannels, size_bytes: int, on_network: b
 
 
 def _local_sends(group: Group) -> float:
-    """How many of an all-to-all's sends the busiest link in a domain carries, scaled to one GPU's rate."""
+    """Return how many of an all-to-all's sends the busiest link in a domain carries, scaled to one GPU's rate."""
     hardware, width = group.platform.hardware, group.widest
     if group.platform.has_nvlink:
         return width - 1

@@ -85,7 +85,7 @@ def backward_kinds(schedule: Schedule) -> tuple[PassKind, ...]:
 
 
 def _pipeline_s(step: TrainingStep, stages: list[_Stage], send_s: float) -> float:
-    """The slowest stage runs every micro-batch, and idles while the others fill and drain the pipeline."""
+    """Return the slowest stage's time for every micro-batch, and its idling while the others fill and drain."""
     others = sorted(stages, key=lambda stage: stage.work.total_s)
     busy_s = step.micro_batches * others.pop().work.total_s
     if not others:
@@ -210,7 +210,7 @@ class _StepModel:
         return forward_s, sum(sum(sharded_pass_s(chunk, plan.prefetch, backward=True)) for chunk in buckets)
 
     def _in_rounds(self, buckets: list[list[BucketTimes]]) -> list[BucketTimes]:
-        """A stage's buckets in forward order. Between two chunks' turns the rest of a round of micro-batches runs."""
+        """Return a stage's buckets in forward order, with the rest of a round of micro-batches between chunks."""
         rest = min(self._step.micro_batches, self._step.layout.pp) - 1
         spaced = list(buckets[0])
         for before, chunk in pairwise(buckets):

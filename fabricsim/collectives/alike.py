@@ -54,7 +54,7 @@ def moved_to_each(fabric: Fabric, streams: Streams, own_gpus: Ints, gpus: Ints) 
 
 
 def _counterparts(fabric: Fabric, devices: Ints, own_gpus: Ints, gpus: Ints) -> Ints:
-    """For each row of `gpus`, the devices that stand to it as these do to `own_gpus`."""
+    """Return, for each row of `gpus`, the devices that stand to it as these do to `own_gpus`."""
     kind = np.where(devices == NONE, NONE, fabric.kind[devices])
     counterparts = np.tile(devices, (len(gpus), 1))
     for of_kind, device_of_gpu in ((Kind.GPU, np.arange(fabric.gpus)), (Kind.HCA, fabric.gpu_hca)):
@@ -68,6 +68,6 @@ def _counterparts(fabric: Fabric, devices: Ints, own_gpus: Ints, gpus: Ints) -> 
 
 
 def _column_with(wanted: Ints, values: Ints) -> Ints:
-    """For each wanted value, a position at which `values` holds it."""
+    """Return, for each wanted value, a position at which `values` holds it."""
     order = np.argsort(values)
     return order[np.searchsorted(values, wanted, sorter=order)]

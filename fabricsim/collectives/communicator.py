@@ -115,7 +115,7 @@ class Communicator:
         return Plan(streams, "direct", protocol, send_channels(self._group).total)
 
     def _circulate(self, size_bytes: int) -> Plan:
-        """Every rank's block goes all the way round; each step is a shift that waits for the whole block before."""
+        """Plan for every rank's block to go all the way round, in shifts that each wait for the whole block before."""
         ranks = self._group.ranks
         plan = self.shift(max(size_bytes // ranks, min(size_bytes, 1)))
         shift, steps = plan.streams, ranks - 1

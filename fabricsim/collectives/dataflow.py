@@ -85,7 +85,7 @@ def assemble(wiring: Wiring, slicing: Slicing, stages: list[Stage]) -> Built:
 
 
 def _writers(reads: Ints, writes: Ints) -> tuple[Ints, Ints]:
-    """For each stream, those that write the junction that it reads."""
+    """Return, for each stream, those that write the junction that it reads."""
     by_junction = np.argsort(writes, kind="stable")
     written = writes[by_junction]
     first = np.searchsorted(written, reads, "left")

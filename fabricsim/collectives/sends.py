@@ -173,7 +173,7 @@ def _nccl_sends(fabric: Fabric, platform: Platform, allowed: SendChannels, sends
 
 
 def _senders_time_s(platform: Platform, allowed: SendChannels, sends: Sends, slicing: SendSlicing) -> Floats:
-    """By send: the time its GPU's channels and its NVLink or HCA need for all their sends, which advance together."""
+    """Return, by send, the time that its GPU's channels and its NVLink or HCA need for all their sends together."""
     hops, on_network = sends.hops, sends.hops.on_network
     if not len(hops.src):
         return np.empty(0)

@@ -179,7 +179,7 @@ def connect(
 
 
 def _kept_to_rails(fabric: Fabric, hops: Hops) -> Hops:
-    """A rail-only fabric is built on the promise that senders first cross NVLink to the destination's rail."""
+    """Return the hops as a rail-only fabric needs them, with senders first crossing NVLink to the receiver's rail."""
     rows = np.flatnonzero((hops.src_hca != NONE) & (hops.dst_hca != NONE))
     rows = rows[fabric.rail[hops.src_hca[rows]] != fabric.rail[hops.dst_hca[rows]]]
     src_hca = hops.src_hca.copy()

@@ -82,7 +82,7 @@ def left_out_runs(table: str) -> tuple[Row, ...]:
 
 
 def _is_like(measured: str, value: Value) -> bool:
-    """Names must be equal, and counts near each other. One of a thing is unlike several, as one node has no network."""
+    """Return whether names are equal, or counts near. One is unlike several, as one node has no network."""
     if isinstance(value, str):
         return measured == value
     fewer, more = sorted((float(measured), value))

@@ -128,7 +128,7 @@ def parameters_of(blocks: tuple[Block, ...]) -> tuple[int, int]:
 
 
 def _bucket_bounds(blocks: Chunk, least_parameters: float) -> list[tuple[int, int]]:
-    """Buckets fill with whole blocks from the last, in the order in which gradients appear."""
+    """Fill buckets with whole blocks from the last, in the order in which gradients appear."""
     bounds, end, filled = [], len(blocks), 0
     for index in reversed(range(len(blocks))):
         filled += blocks[index].dense_parameters + blocks[index].expert_parameters

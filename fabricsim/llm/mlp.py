@@ -101,7 +101,7 @@ def _token_exchanges(batch: Batch) -> tuple[Exchange | None, Exchange | None]:
 
 
 def _experts(batch: Batch, tokens: float, is_sorted: bool = False) -> list[Operator]:
-    """A GPU's experts on all the tokens routed to them, which they need sorted by expert."""
+    """Return the operators of a GPU's experts on all the tokens routed to them, which they need sorted by expert."""
     shape, layout = batch.shape, batch.layout
     held = batch.routing.held_experts
     columns = math.ceil(shape.ffn_hidden / layout.expert_tp)

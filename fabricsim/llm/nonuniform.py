@@ -89,7 +89,7 @@ def _with_blocks_of(chunk: Chunk, model: Chunk) -> Chunk:
 
 
 def _busiest_load(step: TrainingStep, whole: TrainingStep, shrinks: Degree) -> float:
-    """For measured layer times: the work of the busiest survivor, over that of a GPU in a whole replica."""
+    """Return the work of the busiest survivor over that of a GPU in a whole replica, for measured layer times."""
 
     def load(of: TrainingStep) -> float:
         if shrinks == "ep":

@@ -113,7 +113,7 @@ def redundant_count(experts: int, ep: int, asked: int | None) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _shares(members: int, experts: int, top_k: int, redundant_experts: int, skew: float) -> tuple[float, ...] | None:
-    """Experts are dealt to the members in turn from the most popular, unless a balancer places copies of them."""
+    """Return the members' shares. Experts are dealt in turn from the most popular, unless a balancer places copies."""
     if members == 1 or not (skew or redundant_experts or experts % members):
         return None
     popularity = _popularity(experts, top_k, skew)

@@ -154,7 +154,7 @@ class ReferenceNetwork(Network):
                 yield self.env.timeout(stream.copy_s)
 
     def _travel(self, stream: _Stream, sender: _Sender) -> Process:
-        """Follows the chunk's head. Its tail trails by the slowest serialisation since it last caught up."""
+        """Follow the chunk's head. Its tail trails by the slowest serialisation since it last caught up."""
         env, tail_s = self.env, self.env.now + stream.copy_s
         for hop, link in enumerate(sender.links):
             arrival_s, port = env.now, self._port(link)

@@ -30,7 +30,7 @@ class Batch:
         streams: Streams,
         process_of_rank: Ints,
     ) -> None:
-        """`process_of_rank` has a row for each part. No process may be in two."""
+        """Prepare an operation. `process_of_rank` has a row for each part, and no process may be in two."""
         self.key = key  # by which programs name the operation
         self.activity = activity
         self.streams = streams

@@ -116,7 +116,7 @@ class LayoutProcesses:
         return period_s >= _STRETCHES_IN_A_STEADY_SPEED * max(stretches_s, default=0.0)
 
     def _add_processes(self) -> Ints:
-        """Processes are numbered by lockstep group, and by rank within one."""
+        """Add the processes, numbered by lockstep group, and by rank within one."""
         ranks = np.argsort(self.lockstep_group_of_rank, kind="stable")
         is_first = np.ones(len(ranks), bool)
         if self.is_in_lock_step:
@@ -165,7 +165,7 @@ def _of_group(runs: Runs, group: str) -> Runs:
 
 
 def _tied_together(ranks: int, groupings: list[Ints]) -> Ints:
-    """For each rank, the lowest rank that a chain of groups joins it to."""
+    """Return, for each rank, the lowest rank that a chain of groups joins it to."""
     lowest, settled = np.arange(ranks), False
     while not settled:
         before = lowest.copy()

@@ -201,13 +201,13 @@ class _Rank:
         return self if ticket.peer is None else self._all.ranks[self._all.peers[ticket.peer][self.number]]
 
     def _open_operation(self, key: Hashable) -> tuple[LoggedOperation, int]:
-        """The operation of this name, and this process's number among its members."""
+        """Return the operation of this name, and this process's number among its members."""
         batch, part = self.parts[key]
         operation = self._all.open_part(batch, part)
         return operation, int(np.searchsorted(batch.part_members(part)[0], self.number))
 
     def _reused_in(self, script: Script, timings: Timings, exposed_s: dict[str, float]) -> list[ReusedCollectives]:
-        """Each kind of traffic is represented by its largest exchange."""
+        """Return a script's reused collectives, with the largest exchange standing for each kind of traffic."""
         reused = (exchange for exchange in script.exchanges if exchange in timings.reused_s)
         largest = {exchange.traffic: exchange for exchange in sorted(reused, key=lambda one: one.size_bytes)}
         rows = []

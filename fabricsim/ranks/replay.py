@@ -35,7 +35,7 @@ class Replay:
     """What a job's compiled ranks were asked to do."""
 
     def __init__(self, processes: Processes, runner: ProgramRunner, seats: Ints, log: OpLog) -> None:
-        """`seats` has a row for each process and a column for each slot."""
+        """Prepare the replay. `seats` has a row for each process and a column for each slot."""
         self._processes = processes
         self._runner = runner
         self._seats = seats

@@ -70,7 +70,7 @@ def _busy_s(context: RunContext, batches: Iterable[Batch]) -> Floats:
 
 
 def _never_reused(context: RunContext, surroundings: Surroundings) -> Bools:
-    """Pinned links between switches always count, so that no collision goes unseen."""
+    """Return the resources that bar reuse. Pinned links between switches do, so that no collision goes unseen."""
     tier = context.fabric.links.tier
     barred = np.full(_resource_count(context), not surroundings.fabric_is_quiet)
     if surroundings.has_neighbours:
@@ -81,7 +81,7 @@ def _never_reused(context: RunContext, surroundings: Surroundings) -> Bools:
 
 
 def _wanted_by_several(context: RunContext, in_layer: Sequence[Batch]) -> Bools:
-    """The links that would be overfull if every lockstep group ran its heaviest exchange on them at once."""
+    """Return the links that would be overfull if every lockstep group ran its heaviest exchange on them at once."""
     count, users, shares = _resource_count(context), [], []
     for batch in in_layer:
         start, resource, busy_s = batch.transfer.footprint.busy_s

@@ -29,7 +29,7 @@ class GpuAssigner:
     """Swaps spare GPUs in for dead ones, and gathers the remaining damage into as few replicas as it can."""
 
     def __init__(self, gpus: Ints, unused_gpus: Ints, idle_gpus: Ints, domain_size: int, node_size: int = 1) -> None:
-        """`gpus` is shaped like an Assignment's, and `unused_gpus` fill whole NVLink domains of their own.
+        """Start from `gpus`, shaped like an Assignment's. `unused_gpus` fill whole NVLink domains of their own.
 
         One of `idle_gpus` can only stand in within its domain.
         """
@@ -81,7 +81,7 @@ class GpuAssigner:
         return Assignment(gpus, is_lost.sum(axis=2).max(axis=1))
 
     def _on_spare_domains(self, pieces: Ints, dead: Collection[int]) -> Ints | None:
-        """The job with each damaged domain, or node, swapped for a healthy one. None if there are too few.
+        """Return the job with each damaged domain, or node, swapped for a healthy one; None if there are too few.
 
         Moving less would leave a collective with few members in a domain, and so with few HCAs in every domain.
         """
@@ -114,7 +114,7 @@ class GpuAssigner:
         return groups, totals
 
     def _levelled(self, replica: Ints, lost: Ints) -> Ints:
-        """One replica's pieces, with the damaged ones dealt among its groups."""
+        """Return one replica's pieces, with the damaged ones dealt among its groups."""
         if np.count_nonzero(lost[replica]) < 2:
             return replica
         damaged = sorted(replica[lost[replica] > 0].tolist(), key=lambda piece: -lost[piece])
@@ -147,7 +147,7 @@ class GpuAssigner:
         return lost
 
     def _with_spares(self, lost: Ints) -> Ints:
-        """The piece in each slot, once the best spares have replaced the worst pieces."""
+        """Return the piece in each slot, once the best spares have replaced the worst pieces."""
         chosen = np.arange(self._slots)
         worst_first = np.argsort(-lost[: self._slots], kind="stable")
         best_spares = self._slots + np.argsort(lost[self._slots :], kind="stable")
@@ -171,13 +171,13 @@ def _piece_members(gpus: Ints, domain_size: int) -> int:
 
 
 def _whole_pieces(gpus: Ints, piece_size: int, domain_size: int) -> Ints:
-    """As many of the GPUs of whole domains as make up pieces, none straddling domains that would fit one."""
+    """Return as many GPUs of whole domains as make up pieces, none straddling domains that would fit one."""
     usable = gpus[gpus % domain_size < domain_size // piece_size * piece_size] if piece_size <= domain_size else gpus
     return usable[: len(usable) // piece_size * piece_size]
 
 
 def _live_members_first(members: int, lost: set[int]) -> list[int]:
-    """The last live members fill the holes, so that all others stay on their rails."""
+    """Order the members so that the last live ones fill the holes, and all others stay on their rails."""
     order, left = list(range(members)), members - len(lost)
     holes = sorted(member for member in lost if member < left)
     for hole, filler in zip(holes, (member for member in range(left, members) if member not in lost), strict=True):
@@ -186,7 +186,7 @@ def _live_members_first(members: int, lost: set[int]) -> list[int]:
 
 
 def _packed(pieces: Ints, lost: Ints) -> Ints:
-    """Swaps pieces, given by replica and slot, until the worst fill one replica, the next worst another, and so on."""
+    """Swap pieces, given by replica and slot, until the worst fill one replica, the next worst another, and so on."""
     damaged = sorted(pieces[lost[pieces] > 0].tolist(), key=lambda piece: -lost[piece])
     per_replica = pieces.shape[1]
     for first in range(0, len(damaged), per_replica):

@@ -140,5 +140,5 @@ class Policy:
 
 
 def _leading(count: int, holds: Callable[[int], bool]) -> int:
-    """How many of the first indices it holds for, if it never holds again after failing."""
+    """Return how many of the first indices it holds for, if it never holds again after failing."""
     return bisect.bisect_left(range(count), True, key=lambda index: not holds(index))

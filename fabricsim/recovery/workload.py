@@ -49,7 +49,7 @@ class RecoveringWorkload(Workload):
     def __init__(
         self, job: PlacedJob[TrainingJob], context: RunContext, lay_out: Callable[[Dead], DegradedLayout | None]
     ) -> None:
-        """`lay_out` gives the layout that trains while these GPUs are dead, or None if none can."""
+        """Start the run. `lay_out` gives the layout that trains while some GPUs are dead, or None if none can."""
         super().__init__(job, context)
         self._lay_out = lay_out
         self._deaths = context.gpu_faults.deaths()

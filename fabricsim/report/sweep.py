@@ -62,7 +62,7 @@ def sweep_report(table: pd.DataFrame) -> Report:
 
 
 def _widest_key(points: Sequence[VariantRuns]) -> str:
-    """The key with the most values, and among equals one that is a quantity."""
+    """Return the key with the most values, and among equals one that is a quantity."""
 
     def width(key: str) -> tuple[int, bool]:
         values = {point.labels[key] for point in points}

@@ -28,7 +28,7 @@ _MARK_WITHIN_BYTES = 200
 def write_report(
     source: object, path: str | os.PathLike[str], *, simulate: bool = True, on_progress: Progress | None = None
 ) -> Path:
-    """Writes one HTML file that needs no network. It replaces an earlier report, and nothing else.
+    """Write one HTML file that needs no network. It replaces an earlier report, and nothing else.
 
     `source` is what `run`, `compare`, `sweep`, `goodput`, `design` or `fleet` returned, or its saved folder. To draw a
     comparison's fabrics, the first seed of up to four contenders is run again, unless `simulate` is False.

@@ -97,7 +97,7 @@ def largest_count(limit: int, fits: Callable[[int], bool]) -> int:
 
 
 def _may_stand_alone(spec: FabricSpec, rails: int) -> bool:
-    """Whether one switch, or one for each rail, would do if it had the ports."""
+    """Return whether one switch, or one for each rail, would do if it had the ports."""
     if spec.spines is not None or not spec.topology_entry.is_clos:
         return False
     return rails == 1 or not spec.topology_entry.joins_rails

@@ -25,7 +25,7 @@ def nvls_path(
 
 
 def _share_hop(choice: Choice, slicing: Slicing, rates: GroupRates, shares: int) -> Hop:
-    """A head's network hop, in step with the whole buffer. Each of its two trees has half of its channels."""
+    """Return a head's network hop, in step with the whole buffer. Each of its two trees has half of its channels."""
     return hops_of(slicing, rates, choice.size_bytes / shares, choice.channels / shares, choice.channels / 2)[1]
 
 

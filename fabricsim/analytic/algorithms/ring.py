@@ -21,7 +21,7 @@ def _ring_hops(choice: Choice, slicing: Slicing, rates: GroupRates, channel_byte
 
 
 def _ring_s(choice: Choice, slicing: Slicing, rates: GroupRates) -> float:
-    """The longer of the time to send a stream and the chain of dependent steps."""
+    """Return the longer of the time to send a stream and the chain of dependent steps."""
     group = choice.group
     channel_bytes = choice.size_bytes / choice.channels * ring_steps(choice.op, group.ranks) / group.ranks
     local, network = _ring_hops(choice, slicing, rates, channel_bytes)

@@ -195,7 +195,7 @@ def _time_s(group: Group, call: Call) -> float:
 
 
 def _tail_s(group: Group, call: Call) -> float:
-    """A closed ring ends one hop after its last byte leaves. A tree or chain adds the time to fill it."""
+    """Return the time after the last byte leaves: one hop in a closed ring, and the fill of a tree or chain."""
     if routing := call.own_routing:
         return pace_of(group, call.exchange, routing, routing.dispatcher).launch_s + group.platform.network_latency_s
     if (choice := _choice(group, call)) is None:

@@ -28,7 +28,7 @@ class Pattern(NamedTuple):
 
 
 def _rings(members: Members, choice: Choice) -> Pattern:
-    """Each ring enters every domain at a head, walks round its members, and leaves for the next domain's head."""
+    """Return the flows of rings, which enter each domain at a head, walk round it, and leave for the next head."""
     group, way_out = choice.group, search(choice.group).exit
     lanes = hcas_in_use(group, choice.channels)
     lane, domain = np.divmod(np.arange(lanes * group.domains), group.domains)
@@ -65,7 +65,7 @@ def _nvls_trees(members: Members, choice: Choice) -> Pattern:
 
 
 def _double_trees(members: Members, hcas: int, lane_bytes: Ints, lane_channels: Ints) -> Pattern:
-    """Each HCA serves two trees over the domains, and every edge carries its tree's part once in each direction."""
+    """Return the flows of two trees over the domains for each HCA. An edge carries its tree's part once each way."""
     edges = _tree_edges(members.group.site_domains or (members.group.domains,))
     both_ways = np.concatenate([edges, edges[:, ::-1]], axis=2)
     lane, edge = np.divmod(np.arange(len(lane_bytes) * both_ways.shape[2]), both_ways.shape[2])

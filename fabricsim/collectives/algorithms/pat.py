@@ -73,14 +73,14 @@ def _payloads(choice: Choice, distance: int) -> Ints:
 
 
 def _earlier_arrivals(offsets: Ints, round_: Ints, src: Ints) -> tuple[Ints, Ints]:
-    """A stream follows what its sender received in every earlier round."""
+    """Return the streams that each one follows: those that its sender received in every earlier round."""
     ranks = len(src) // len(offsets)
     stream, earlier = np.nonzero(np.arange(len(offsets)) < round_[:, None])
     return starts_from_counts(round_), earlier * ranks + (src[stream] - offsets[earlier]) % ranks
 
 
 def _slicing(choice: Choice, protocol: Protocol) -> Slicing:
-    """The busiest connection carries half of the blocks."""
+    """Return the slices of the busiest connection, which carries half of the blocks."""
     ranks, channel_bytes = choice.group.ranks, choice.size_bytes / choice.channels
     wanted_slices = 32 if choice.op == "all-gather" else 16
     slice_bytes = halved_slice_bytes(protocol.slot_bytes, channel_bytes, [(wanted_slices, 64 * KIB)])

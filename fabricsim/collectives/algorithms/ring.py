@@ -62,7 +62,7 @@ def build_ring(wiring: Wiring, choice: Choice, slicing: Slicing) -> Built:
 
 
 def _parts(choice: Choice, rings: Rings) -> tuple[Ints, Ints, Ints]:
-    """By row: the channels of its ring, and the first byte and the size of that ring's part of the buffer."""
+    """Return, by row, the channels of its ring, and the first byte and the size of that ring's part of the buffer."""
     lane_channels, bounds = split_among_lanes(choice.size_bytes, choice.channels, int(rings.lane[-1]) + 1)
     return lane_channels[rings.lane], bounds[rings.lane], bounds[rings.lane + 1] - bounds[rings.lane]
 
@@ -131,7 +131,7 @@ def _lay_rings(wiring: Wiring, lanes: int) -> Rings:
 
 
 def _seats(members: Members, lane: Ints, position: Ints, way_out: Exit) -> tuple[Ints, Ints]:
-    """The seat at each position, and the one by which the ring entered that domain.
+    """Return the seat at each position, and the one by which the ring entered that domain.
 
     Going up from the entry, a ring ends on the seat before it; going down, on the one after. So two neighbouring heads
     can serve each other as entry and exit.
@@ -154,7 +154,7 @@ def _slicing(choice: Choice, protocol: Protocol) -> Slicing:
 
 
 def _ring_slicing(choice: Choice, protocol: Protocol) -> Slicing:
-    """A round moves one chunk for each rank. Simple's chunk is four slots, sent as two slices; others' is one slot."""
+    """Return the slices of rounds that move a chunk a rank: two slices of two slots under Simple, else one slot."""
     group, is_simple = choice.group, protocol.name == "Simple"
     block_bytes = choice.size_bytes / (choice.channels * group.ranks)
     rounds = math.ceil(block_bytes / (protocol.slot_bytes * (4 if is_simple else 1)))

@@ -72,7 +72,7 @@ def _scatter_and_gather(
 def _through_switches(
     wiring: Wiring, shares: Shares, share: int, junctions: Junctions, at_heads: tuple[Ints, Ints]
 ) -> list[Stage]:
-    """One share's way from its heads up to the root switch, and back."""
+    """Return the stages of one share's way from its heads up to the root switch, and back."""
     fabric, gpus = wiring.fabric, shares.head_gpus[:, share]
     plane = share // nvls_heads(wiring.members.group)
     hcas = wiring.hcas_of(gpus, wiring.members.port_of(shares.column)[share])

@@ -111,7 +111,7 @@ def build_tree(wiring: Wiring, choice: Choice, slicing: Slicing) -> Built:
 
 
 def _trees_of_seats(wiring: Wiring, tree: Ints, column: Ints) -> Trees:
-    """A domain's chain hangs from its head, and the heads form the tree."""
+    """Return trees in which the heads form the branches and each domain's chain hangs from its head."""
     members = wiring.members
     seat, domain = np.arange(members.group.ranks), members.domain_of_seat
     if members.group.domains == 1:

@@ -53,13 +53,13 @@ def expert_streams(wiring: Wiring, exchange: Exchange, routing: Routing) -> Stre
 
 
 def _direct_pairs(members: Members, routing: Routing) -> _Pairs:
-    """Every member writes straight to every other."""
+    """Return the pairs by which every member writes straight to every other."""
     src, dst = all_pairs(members.group.ranks)
     return _Pairs(src, dst, copies_of(routing, _domain_of_rank(members)).to_member[dst])
 
 
 def _merged_pairs(members: Members, routing: Routing) -> _Pairs:
-    """A member sends to its counterpart in each other domain, and spreads its own and its counterparts' tokens."""
+    """Return the pairs by which a member sends to its counterparts in other domains, and spreads tokens in its own."""
     order, first, widths, domain = members.order, members.start[:-1], members.widths, members.domain_of_seat
     to_member, to_domain = copies_of(routing, _domain_of_rank(members))
     position = np.arange(len(order)) - first[domain]

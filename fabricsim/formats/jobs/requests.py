@@ -94,7 +94,7 @@ def _json_rows(path: Path, lines: list[str]) -> Iterator[_Row]:
 
 
 def _table_rows(path: Path, lines: list[str]) -> Iterator[_Row]:
-    """The header is the line that names most of the columns, under whichever separator does."""
+    """Yield the rows below the header, which is the line that names most of the columns under any separator."""
     known = {squash(name) for names in _COLUMNS for name in names}
     headers = [
         (sum(squash(cell.strip('"')) in known for cell in line.split(separator)), -index, separator)
@@ -175,7 +175,7 @@ def _minutes_s(path: Path, rows: Sequence[_Row]) -> Floats:
 
 
 def _dates_s(path: Path, rows: Sequence[_Row]) -> Floats:
-    """Where the day and the month could be either way round, the reading that keeps the times closest holds."""
+    """Return the seconds of dates. If day and month could be either way round, the closest times hold."""
     import pandas as pd
 
     is_clock = bool(_CLOCK.fullmatch(rows[0].time))

@@ -43,7 +43,7 @@ class PatternDrawer:
         return np.concatenate(islands), [np.concatenate([draw(gpus) for gpus in islands]) for _ in range(draws)], 1.0
 
     def _by_domain(self, gpus: Ints) -> tuple[Ints, Ints]:
-        """Positions in a random order that keeps each NVLink domain together, and the domain at each of them."""
+        """Return positions in a random order that keeps each NVLink domain together, and the domain at each."""
         domains, domain = np.unique(self._domain_of_gpu[gpus], return_inverse=True)
         if len(domains) < 2:
             raise ScenarioError(f"GPU {gpus[0]} can reach none of the job's other GPUs over the fabric.")
@@ -60,7 +60,7 @@ class PatternDrawer:
         return destinations
 
     def _permutation(self, gpus: Ints) -> Ints:
-        """A shift past the largest domain, then swaps of partners wherever both stay strangers."""
+        """Pair the GPUs by a shift past the largest domain, then swap partners wherever both stay strangers."""
         order, domain = self._by_domain(gpus)
         partner = np.roll(np.arange(len(gpus)), -np.bincount(domain).max())
         for _ in range(8):
@@ -73,7 +73,7 @@ class PatternDrawer:
         return destinations
 
     def _incasts(self, gpus: Ints) -> tuple[Ints, Ints]:
-        """One GPU in every `fan_in` + 1 receives, from `fan_in` GPUs of other domains."""
+        """Return senders and victims. One GPU in every `fan_in` + 1 receives, from `fan_in` GPUs of other domains."""
         order, domain = self._by_domain(gpus)
         fan_in = self._spec.fan_in or 8
         senders, victims = [], []

@@ -112,7 +112,7 @@ class InferenceWorkload(Workload):
         return Assignment([prefilling, decoding], program_of_process)
 
     def _decode(self, program: Program) -> None:
-        """Samples run first and together, so that the replicas meet on the network as they would throughout."""
+        """Add the decoding. Samples run first and together, so that replicas meet as they would throughout."""
         program.add(Mark())
         if self._samples_only:
             program.add(

@@ -87,7 +87,7 @@ class Rank:
 
 
 def _events_only(program: Generator[Any, Any, Any], rank: int) -> Process:
-    """Passes values and exceptions through, as `yield from` would, but refuses what SimPy cannot wait for."""
+    """Pass values and exceptions through, as `yield from` would, but refuse what SimPy cannot wait for."""
     resume, value = program.send, None
     while True:
         try:

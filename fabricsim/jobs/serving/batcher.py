@@ -52,7 +52,7 @@ class Batcher:
     """
 
     def __init__(self, server: Server, blocks: int, listener: Listener, decodes: bool, layers: CacheLayers) -> None:
-        """`blocks` is what the cache has for each of its layers."""
+        """Start with an empty cache, which has `blocks` for each of its layers."""
         self.waiting: deque[Request] = deque()
         self.arrived: list[Request] = []  # with their caches, from a prefill group
         self.decodes = self.context_tokens = self.prompt_tokens = 0

@@ -128,7 +128,7 @@ class WatchedStage(_LiveStage):
         changes_s: list[float],
         disturbances: Callable[[], int | None],
     ) -> None:
-        """`disturbances` gives None during a disturbance, and otherwise how many there have been."""
+        """Watch `disturbances`, which gives None during one, and otherwise how many there have been."""
         super().__init__(context, exchanges, groups, changes_s)
         self._disturbances = disturbances
         self.alarm = Alarm(context.env)  # to be rung when a disturbance begins

@@ -31,7 +31,7 @@ class FabricHandover:
     """Moves KV caches on the network. Those between one pair of groups take turns, as on a queue pair."""
 
     def __init__(self, workload: Workload, deployment: Deployment, prompt_len: Ints) -> None:
-        """`prompt_len` has the prompts whose caches will be sent."""
+        """Prepare to send the caches of prompts of these lengths."""
         self.tokens = 0  # sent so far
         self.on_start: list[Callable[[], None]] = []
         self._workload, self._deployment = workload, deployment
@@ -116,7 +116,7 @@ class FabricHandover:
         return self._transfers[src, block, tokens]
 
     def _streams(self, src: int, receivers: range, tokens: int) -> Streams:
-        """The writes take the paths of NCCL's sends, each on one queue pair and at the rate of its links."""
+        """Return writes that take the paths of NCCL's sends, each on one queue pair and at the rate of its links."""
         job, fabric = self._workload.job, self._workload.context.fabric
         src_ranks, dst_ranks = self._deployment.cache_ends(src, np.array(receivers))
         size_bytes = np.tile(np.ceil(tokens * self._token_bytes).astype(np.int64), len(receivers))

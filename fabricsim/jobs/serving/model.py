@@ -39,7 +39,7 @@ class ServingModel(JobModel[ServingJob]):
     """A serving job with its replicas and requests. Its estimate is a run in which nothing meets on the fabric."""
 
     def __init__(self, job: PlacedJob[ServingJob], server: Server | None = None) -> None:
-        """`server` stands in for the job's engine, for fitting."""
+        """Model a job. For fitting, `server` stands in for the job's engine."""
         super().__init__(job)
         self._deployment = deployment = plan_serving(job.spec, equipment_of(job), server)
         self._arrivals = arrivals = draw_arrivals(job.spec.requests, job.random())
@@ -136,7 +136,7 @@ class ServingModel(JobModel[ServingJob]):
         return any(np.ptp(span) for span in spans)
 
     def _is_overloaded(self, records: Records) -> bool:
-        """A queue grows, or else the cache is still filling with requests that it cannot keep up with."""
+        """Return whether a queue grows, or the cache is still filling with requests that it cannot keep up with."""
         if self._arrivals.arrival_s is None:
             return False
         once = Records._make(column[: len(self._arrivals.arrival_s)] for column in records)

@@ -24,7 +24,7 @@ class BatchLoop:
     def __init__(
         self, env: simpy.Environment, batchers: list[Batcher], stages: list[Stage], turns: list[simpy.Resource]
     ) -> None:
-        """`turns` has a resource for each stage, by which the batches of a pipeline take turns."""
+        """Start the replica. `turns` has a resource for each stage, by which a pipeline's batches take turns."""
         self.batchers = batchers
         self._env, self._stages, self._turns = env, stages, turns
         self._can_leap = len(stages) == 1 and stages[0].is_predictable

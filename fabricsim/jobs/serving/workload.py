@@ -177,7 +177,7 @@ class ServingWorkload(Workload):
         return total_cost([Cost(), *(exchanges.cost(groups) for exchanges, groups in self._live_stages())])
 
     def _sample_cost(self) -> Cost:
-        """The work of one period: each family's sample, and its even load."""
+        """Return the work of one period: each family's sample, and its even load."""
         samples = [sample for exchanges, groups in self._live_stages() for sample in exchanges.samples(groups)]
         return Cost(4 * len(samples), 2 * sum(len(sample.operation.streams) for sample in samples))
 

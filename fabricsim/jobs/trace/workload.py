@@ -121,7 +121,7 @@ class TraceWorkload(Workload):
             self._await(place, self.env.timeout(0), enabled_by)
 
     def _transfer(self, place: Place, step: Step) -> simpy.Event:
-        """A send does not wait for its receive, and follows the earlier sends to the same rank."""
+        """Start a transfer. A send does not wait for its receive, and follows the earlier sends to the same rank."""
         (operation, member), rank = self._transfers[place], place[0]
         if step.kind != "send":
             return operation.join(member, self._actors[rank])

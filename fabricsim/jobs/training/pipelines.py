@@ -144,7 +144,7 @@ class Pipelines:
         return processes.add_batch(StageAway(distance), Activity("send", "pp"), eager, own.first_rank + ranks)
 
     def _connect_replicas(self) -> list[Batch]:
-        """One part serves all of a stage's groups of a kind."""
+        """Prepare the exchanges between replicas. One part serves all of a stage's groups of a kind."""
         layout = self.step.layout
         parts: defaultdict[str, list[Ints]] = defaultdict(list)
         runs_by_part = defaultdict(list)

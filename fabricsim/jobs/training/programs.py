@@ -78,7 +78,7 @@ class StageProgram:
         self._reduce(piece.then_reduces)
 
     def _send(self, targets: list[StageAway]) -> None:
-        """Sends are eager: they go without waiting for the receiver."""
+        """Issue eager sends, which go without waiting for the receiver."""
         for target in targets:
             self._program.issue(target, queue=target)
         if not self._step.overlap_pipeline:

@@ -89,7 +89,7 @@ class TrainingSteps:
         return self._assignments[schedule]
 
     def _slowdowns(self) -> Floats | None:
-        """By rank: lognormal, with a mean of 1."""
+        """Draw each rank's slowdown, which is lognormal with a mean of 1."""
         if not self.job.spec.compute_variation:
             return None
         sigma = math.sqrt(math.log1p(self.job.spec.compute_variation**2))

@@ -115,7 +115,7 @@ class TaskMaker:
         return tuple(pieces)
 
     def _pair(self, first: Task, second: Task) -> Task:
-        """The two passes' layers interleave, so both passes' gathers come before and their reductions after."""
+        """Interleave two passes' layers in one task, with all their gathers before and their reductions after."""
         pieces = first.pieces + second.pieces
         scripts = [
             self._script(self._step.chunks[task.activity.chunk], PassKind(task.activity.kind))

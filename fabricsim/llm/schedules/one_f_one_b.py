@@ -99,7 +99,7 @@ class Paired(Interleaved):
         return max(0.0, 1 - self._warm_up(self.stages - 1) / (self.micro_batches * self.virtual_stages))
 
     def _warm_up(self, stage: int) -> int:
-        """One more pass keeps a micro-batch's forward pass from being paired with its own backward pass."""
+        """Warm up for one more pass, so that no forward pass is paired with its own backward pass."""
         return super()._warm_up(stage) + 1
 
 

@@ -78,7 +78,7 @@ def _by_group(group_of_stream: Ints, value_of_stream: Ints) -> Ints:
 
 
 def _bytes_in_company(routed: Routed, loads: Loads) -> Floats:
-    """For each entry, what all the groups of its part and round together put on its resource."""
+    """Return, for each entry, what all the groups of its part and round together put on its resource."""
     streams, company = routed.streams, routed.part_of_stream()
     if streams.round is not None:
         company = company * (streams.round.max() + 1) + streams.round
@@ -107,7 +107,7 @@ def _largest_by_group(group: Ints, values: Floats, group_count: int) -> Floats:
 
 
 def _slices_and_floors(routed: Routed, delay_s: Floats) -> tuple[Floats, Floats]:
-    """By stream, the time of one slice, and the least time that its copy rate and its window allow for all."""
+    """Return, by stream, the time of one slice, and the least that its copy rate and its window allow for all."""
     streams, shares, slices = routed.streams, routed.shares, routed.streams.slices
     s_per_wire_byte = np.maximum.reduceat(
         shares.amount / routed.link_resources.bytes_per_s[shares.resource], shares.start[:-1]

@@ -129,7 +129,7 @@ class Routed:
 def _path_loads(
     paths: Paths, link_resources: LinkResources, routes: Router
 ) -> tuple[Ints, Ints, Floats, Floats, Floats]:
-    """Entries of path, resource and share; then each path's latency and number of fabric switches."""
+    """Return entries of path, resource and share; then each path's latency and number of fabric switches."""
     links, firsts = link_resources.links, paths.hop_start[:-1]
     path, resource = row_of_each_item(paths.hop_start), paths.link
     latency_s, switches = links.latency_s[resource], link_resources.enters_switch[resource].astype(float)
@@ -147,7 +147,7 @@ def _path_loads(
 
 
 def _hcas_on(paths: Paths, link_resources: LinkResources) -> tuple[Ints, Ints]:
-    """By connection, the HCAs that its paths really leave and enter by: a fault may have moved it to a neighbour's."""
+    """Return the HCAs that each connection really leaves and enters by: a fault may have moved it to a neighbour's."""
     links, is_link = link_resources.links, paths.link != SPREAD
     firsts = paths.hop_start[paths.path_start[:-1]]
     src = np.where(is_link & links.leaves_hca[paths.link], links.src[paths.link], NONE)

@@ -117,12 +117,12 @@ def _bdp_queue_bytes(transport: Transport, links: Links, speed_factors: Floats) 
 
 
 def _borrowed_bytes(links: Links) -> Floats:
-    """A link's own switch is the one that the link the other way enters."""
+    """Return what each link may borrow from its own switch, which the link the other way enters."""
     return np.asarray(links.buffer_bytes[np.arange(len(links.src)) ^ 1] * _BORROWED_BUFFERS)
 
 
 def _switch_buffer_bytes(transport: Transport, fabric: Fabric) -> Floats:
-    """By device. The ports that no cable uses leave their shares to the others."""
+    """Return each device's buffer. The ports that no cable uses leave their shares to the others."""
     links, count = fabric.links, len(fabric.kind)
     buffer_bytes, fastest_bytes_per_s = np.zeros((2, count))
     np.maximum.at(fastest_bytes_per_s, links.dst, links.rate_bytes_per_s)
@@ -141,7 +141,7 @@ def _switch_buffer_bytes(transport: Transport, fabric: Fabric) -> Floats:
 
 
 def _headroom_bytes(transport: Transport, fabric: Fabric) -> Floats:
-    """By device: what all its ports set aside for the round trip that a pause takes to act."""
+    """Return what all of each device's ports set aside for the round trip that a pause takes to act."""
     links = fabric.links
     needed_bytes = 2 * (links.latency_s * links.rate_bytes_per_s + transport.mtu_bytes)
     by_link = _given_or(transport.pfc.headroom_bytes, needed_bytes) * (links.buffer_bytes > 0)

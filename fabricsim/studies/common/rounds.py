@@ -101,7 +101,7 @@ class Rounds:
         return self._backend
 
     def _call(self, question: Question, scenario: Scenario) -> Call:
-        """Only another machine needs copies of the scenario's files."""
+        """Return the call that answers a question. Only another machine needs copies of the scenario's files."""
         sent = self._packer.pack(scenario) if self._scheduler else scenario
         return Call(_answer_in_worker, (question, sent), self._packer.plugins_of(scenario))
 

@@ -117,7 +117,7 @@ def _is_one_scenario(given: Mapping[Any, Any]) -> bool:
 
 
 def _distinct_names(scenarios: Sequence[ScenarioLike]) -> list[str]:
-    """Files go by their names, or by their paths if that is not enough, and anything else by its position."""
+    """Name files by their names, or by their paths if that is not enough, and anything else by its position."""
     paths = [Path(scenario) for scenario in scenarios if isinstance(scenario, str | os.PathLike)]
     for names in ([path.stem for path in paths], list(map(str, paths))):
         if len(set(names)) == len(scenarios):
@@ -143,7 +143,7 @@ def _choices(path: str, values: Any, overrides: Mapping[str, Any]) -> list[Any]:
 
 
 def _label(value: Any) -> Any:
-    """A value that a table can group by."""
+    """Return the value in a form that a table can group by."""
     simple = plain(value, lambda other: getattr(other, "__name__", None) or str(other))
     if simple is None:
         return "default"

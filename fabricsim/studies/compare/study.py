@@ -134,7 +134,7 @@ class _Comparison:
 
 
 def _contenders_last(keys: list[str]) -> list[str]:
-    """Verdicts choose among the scenarios, or else the values of the first key of the fabric, or of the first key."""
+    """Put last what verdicts choose among: the scenarios, or else the fabric's first key, or the first key."""
     fabrics = [key for key in keys if key == "scenario" or key.lower().startswith("fabric")]
     contender = (fabrics or keys)[:1]
     return [key for key in keys if key not in contender] + contender

@@ -102,7 +102,7 @@ def _usual(key: str, scenario: Scenario, given: set[str]) -> list[Choice]:
 
 
 def _usualness(topology: Topology) -> tuple[bool, bool, bool]:
-    """Of fabrics that are equal in every figure, the one that is tried first is recommended."""
+    """Rank a topology, so that the most usual is recommended among fabrics that are equal in every figure."""
     return topology.is_clos, topology.joins_rails, topology.leaves_by_rail
 
 

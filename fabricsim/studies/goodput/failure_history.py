@@ -70,7 +70,7 @@ class FailureHistory:
         gpu_failures_per_s: float,
         plan: Callable[[Collection[int]], OperatingPoint],
     ) -> None:
-        """`gpus` counts spares too, and `plan` gives the operating point while certain GPUs are dead."""
+        """Start a history. `gpus` counts spares too, and `plan` gives the operating point while some GPUs are dead."""
         self.time_s = dict.fromkeys(USES_OF_TIME, 0.0)
         self.failures: Counter[str] = Counter()
         self.interruptions = 0

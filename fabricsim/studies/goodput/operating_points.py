@@ -19,7 +19,7 @@ class OperatingPoints:
     """Gives a job's operating point under one policy, when called with the set of dead GPUs."""
 
     def __init__(self, policy: Policy, assigner: GpuAssigner, context: Callable[[], RunContext | None]) -> None:
-        """`context` is called only when something must be simulated, and gives None for closed forms."""
+        """Prepare the points. `context` is called only when one must be simulated, and gives None for closed forms."""
         self.policy = policy
         self._assigner = assigner
         self._context = context

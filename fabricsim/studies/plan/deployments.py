@@ -118,7 +118,7 @@ class Deployments:
         return self._cuts(fixed, [key for key in Cut._fields if key in self._free and not getattr(given, key)])
 
     def _cuts(self, given: Cut, free: Collection[str]) -> list[Cut]:
-        """Experts lie on one tensor-parallel group, or else on whole nodes or a power of two of GPUs, in one stage."""
+        """Return cuts with experts on one TP group, or else on whole nodes or a power of two of GPUs, in one stage."""
         hardware, gpus = self._job.scenario.cluster.hardware, len(self._job.gpus)
         experts, node = resolve_model(self._spec.model).shape.experts, hardware.gpus_per_node
         widths = {2**power for power in range(9)} | {node * count for count in (3, 6, 9, 12, 18, 24, 36, 40)}

@@ -152,7 +152,7 @@ class Layouts:
         return [self._estimate(choice, step) for choice in self._plain_choices() if (step := self._try(choice))]
 
     def _refinements(self, plain: Candidate, limit_s: float) -> Iterator[Candidate]:
-        """Each interleaving with the least recomputation that fits, since more is never faster."""
+        """Yield each interleaving with the least recomputation that fits, since more is never faster."""
         waiting, floor_s = self._virtual_stages(plain.choice), plain.floor_s
         for recompute in self._recomputes():
             for stages in list(waiting):
