@@ -5,13 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from fabricsim.arrays import Floats
 from fabricsim.errors import ScenarioError
 from fabricsim.scenario.arrivals import MAX_ARRIVALS
 from fabricsim.scenario.units import MAX_TIME_S, parse_time
+from fabricsim.text.dates import date_readings_s
 from fabricsim.text.decoding import read_text
 from fabricsim.text.names import quoted, squash
 from fabricsim.text.numbers import parse_whole
@@ -38,11 +41,6 @@ _DASHES = re.compile(r" *-+( +-+)+ *")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", re.ASCII)
 _SECONDS = re.compile(r"\d+([.,]\d+)?([eE]\+?\d+)?", re.ASCII)
 _GPUS = re.compile(r"(?:^|,)(?:gres[/:])?gpu(:[^=:,]+)?[=:](\d+)(?=$|[,(])", re.ASCII)
-_DATE_FORMATS = [
-    f"{day} {clock}".strip()
-    for day in ("%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y")
-    for clock in ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "")
-]
 
 
 class Record(NamedTuple):
@@ -230,28 +228,23 @@ def _instants(rows: Sequence[_Row], keys: list[str]) -> dict[str, float]:
     """Return the seconds that each text in these columns stands for. All must be written in one way."""
     line_of = {row.cells[key]: row.line for row in reversed(rows) for key in keys if key in row.cells}
     texts = sorted(line_of, key=line_of.__getitem__)
-    attempts = [_read_all(texts, way) for way in ("seconds", "iso", "length", *_DATE_FORMATS)]
-    whole = [read for read in attempts if len(read) == len(texts)]
+    readings = [_lengths_s(texts)]
+    if np.isnan(readings[0]).any():
+        readings += date_readings_s(texts)
+    whole = [read for read in readings if not np.isnan(read).any()]
     if not whole:
-        text = texts[max(map(len, attempts))]
+        text = texts[max(int(np.argmax(np.isnan(read))) for read in readings)]
         message = f"cannot read the time {quoted(text)}. Write all times in one way, such as 2026-03-01T14:30:00."
         raise ScenarioError(message, origin=f"line {line_of[text]}")
-    is_dated = all(len(read) < len(texts) for read in attempts[:3])
-    if is_dated and any(read != whole[0] for read in whole):
+    if any((read != whole[0]).any() for read in whole):
         raise ScenarioError(f"{quoted(texts[0])} could put the day or the month first. Write dates as 2026-03-01.")
-    return dict(zip(texts, whole[0], strict=True))
+    return dict(zip(texts, whole[0].tolist(), strict=True))
 
 
-def _read_all(texts: list[str], way: str) -> list[float]:
-    """Return the seconds of the texts up to the first that is not written in this way."""
-    read = []
-    with suppress(ValueError):
-        for text in texts:
-            if way == "seconds" and _SECONDS.fullmatch(text) and "," not in text:
-                read.append(float(text))
-            elif way == "length":
-                read.append(_length_s(text))
-            else:
-                date = datetime.fromisoformat(text) if way == "iso" else datetime.strptime(text, way)
-                read.append(date.replace(tzinfo=date.tzinfo or UTC).timestamp())
+def _lengths_s(texts: list[str]) -> Floats:
+    """Return the seconds of texts that count from some origin, and NaN from the first that does not."""
+    read = np.full(len(texts), np.nan)
+    with suppress(ScenarioError):
+        for index, text in enumerate(texts):
+            read[index] = float(text) if _SECONDS.fullmatch(text) and "," not in text else _length_s(text)
     return read

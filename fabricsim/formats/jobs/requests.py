@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from fabricsim.arrays import Floats, Ints
 from fabricsim.errors import ScenarioError
 from fabricsim.scenario.jobs.serving import MAX_REQUEST_TOKENS, MAX_REQUESTS
+from fabricsim.text.dates import date_readings_s
 from fabricsim.text.decoding import read_text
 from fabricsim.text.names import quoted, squash
 from fabricsim.text.numbers import parse_whole
@@ -176,21 +176,10 @@ def _minutes_s(path: Path, rows: Sequence[_Row]) -> Floats:
 
 def _dates_s(path: Path, rows: Sequence[_Row]) -> Floats:
     """Return the seconds of dates. If day and month could be either way round, the closest times hold."""
-    import pandas as pd
-
     is_clock = bool(_CLOCK.fullmatch(rows[0].time))
-    texts = pd.Series([f"2000-01-01 {row.time}" if is_clock else row.time for row in rows])
-    readings = [pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)]
-    if readings[0].isna().any():
-        with warnings.catch_warnings(action="ignore"):  # of days that come first
-            readings += [
-                pd.to_datetime(texts, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
-                for day_first in (False, True)
-            ]
-    dates = min(readings, key=lambda dates: (dates.isna().sum(), dates.max() - dates.min()))
-    # The library also takes words such as `now`, and a bare day.
-    _check_times(path, rows, dates.notna().to_numpy() & texts.str.contains(r"\d:\d").to_numpy())
-    times_s = (dates - dates.iloc[0]).dt.total_seconds().to_numpy()
+    readings = date_readings_s([f"2000-01-01 {row.time}" if is_clock else row.time for row in rows])
+    times_s = min(readings, key=lambda read: (np.isnan(read).sum(), np.nan_to_num(read).max()))
+    _check_times(path, rows, ~np.isnan(times_s) & [":" in row.time for row in rows])
     return np.asarray(np.unwrap(times_s, period=86400) if is_clock else times_s)
 
 
