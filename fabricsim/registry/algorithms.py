@@ -46,10 +46,12 @@ class Algorithm(Entry):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ClosedForm(Entry):
-    """The hand-written time of the algorithm of the same name, kept apart from its streams so as to check them."""
+    """The time and flows of the algorithm of the same name, written apart from its streams so as to check them."""
 
     # (Choice, Slicing, GroupRates) -> the time after the launch
     time_s: Callable[..., float]
+    # (Members, Choice) -> Pattern. Without one, nothing is predicted of contention where it crosses the network.
+    pattern: Callable[..., Any] | None = None
 
 
 ALGORITHMS: Table[Algorithm] = Table("algorithm", "fabricsim.collectives.algorithms")

@@ -1,9 +1,13 @@
-"""The closed forms of reduction in NVSwitch, within one domain and across several."""
+"""The closed forms and the flows of reduction in NVSwitch, within one domain and across several."""
 
-from fabricsim.analytic.algorithms.tree import tree_depth, tree_hca_s
+import numpy as np
+
+from fabricsim.analytic.algorithms.tree import double_trees, tree_depth, tree_hca_s
 from fabricsim.analytic.group_rates import GroupRates
 from fabricsim.analytic.hops import Hop, hops_of, pipeline_s
-from fabricsim.collectives.nccl.channels import nvls_heads
+from fabricsim.analytic.pattern import Pattern
+from fabricsim.collectives.nccl.channels import nvls_heads, split_among_lanes
+from fabricsim.collectives.nccl.group import Members
 from fabricsim.collectives.nccl.pacing import Slicing
 from fabricsim.collectives.nccl.tuner import Choice
 from fabricsim.registry.algorithms import CLOSED_FORMS, ClosedForm
@@ -40,5 +44,12 @@ def _nvls_tree_s(choice: Choice, slicing: Slicing, rates: GroupRates) -> float:
     return pipeline_s(slicing, path, max(nvlink_s, tree_hca_s(choice, slicing, rates, heads)))
 
 
+def _nvls_trees(members: Members, choice: Choice) -> Pattern:
+    heads = nvls_heads(choice.group)
+    shares = min(2 * heads, choice.size_bytes)
+    _, bounds = split_among_lanes(choice.size_bytes, shares, shares)
+    return double_trees(members, heads, np.diff(bounds), np.full(shares, max(1, choice.channels // 2)))
+
+
 CLOSED_FORMS.add(ClosedForm(name="nvls", time_s=_nvls_s))
-CLOSED_FORMS.add(ClosedForm(name="nvls-tree", time_s=_nvls_tree_s))
+CLOSED_FORMS.add(ClosedForm(name="nvls-tree", time_s=_nvls_tree_s, pattern=_nvls_trees))

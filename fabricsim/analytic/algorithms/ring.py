@@ -1,11 +1,15 @@
-"""The closed form of rings, and of the chains that broadcast and reduce cut them into."""
+"""The closed form and the flows of rings, and of the chains that broadcast and reduce cut them into."""
 
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from fabricsim.analytic.group_rates import GroupRates
 from fabricsim.analytic.hops import Hop, hops_of, pipeline_s
-from fabricsim.collectives.nccl.channels import hcas_in_use
+from fabricsim.analytic.pattern import Pattern
+from fabricsim.collectives.nccl.channels import Exit, hcas_in_use, search, split_among_lanes
+from fabricsim.collectives.nccl.group import Members
 from fabricsim.collectives.nccl.operations import ROOTED, ring_steps
 from fabricsim.collectives.nccl.pacing import Slicing
 from fabricsim.collectives.nccl.tuner import Choice
@@ -43,4 +47,28 @@ def _time_s(choice: Choice, slicing: Slicing, rates: GroupRates) -> float:
     return _chain_s(choice, slicing, rates) if choice.op in ROOTED else _ring_s(choice, slicing, rates)
 
 
-CLOSED_FORMS.add(ClosedForm(name="ring", time_s=_time_s))
+def _rings(members: Members, choice: Choice) -> Pattern:
+    """Return the flows of rings, which enter each domain at a head, walk round it, and leave for the next head."""
+    group, way_out = choice.group, search(choice.group).exit
+    lanes = hcas_in_use(group, choice.channels)
+    lane, domain = np.divmod(np.arange(lanes * group.domains), group.domains)
+    column, direction = lane, np.ones_like(lane)
+    if way_out is Exit.ALTERNATING:
+        column = lane ^ (domain % 2)
+        direction = np.where(column % 2 == 1, 1, -1)
+    entry, start = members.heads[domain, column], members.start[domain]
+    if way_out is Exit.SAME_HCA and not group.platform.uses_pxn and group.gpus_per_hca == 1:
+        direction = np.where((entry - start) % 2 == 1, 1, -1)
+    last = start + (entry - start - direction) % members.widths[domain]
+    next_entry = entry[lane * group.domains + (domain + 1) % group.domains]
+    channels, bounds = split_among_lanes(choice.size_bytes, choice.channels, lanes)
+    if choice.op in ROOTED:
+        # A chain lacks the hop into the root of a broadcast, or out of the root of a reduction.
+        share = np.where(members.order[last if choice.op == "reduce" else next_entry] == 0, 0.0, 1.0)
+    else:
+        share = np.full(len(lane), ring_steps(choice.op, group.ranks) / group.ranks)
+    src = entry if way_out is Exit.SAME_HCA else last
+    return Pattern(src, next_entry, members.port_of(lane), share * np.diff(bounds)[lane], channels[lane])
+
+
+CLOSED_FORMS.add(ClosedForm(name="ring", time_s=_time_s, pattern=_rings))

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fabricsim.analytic.contention.patterns import PATTERNS
 from fabricsim.analytic.contention.shapes import Shape
 from fabricsim.analytic.contention.transfers import Flows, NotModelledError
 from fabricsim.arrays import Bools, Floats, Ints
@@ -13,16 +12,18 @@ from fabricsim.collectives.nccl.send_pacing import SendChannels, pair_channels, 
 from fabricsim.collectives.nccl.tuner import Choice
 from fabricsim.llm.routing import Routing
 from fabricsim.llm.work import Exchange
+from fabricsim.registry.algorithms import CLOSED_FORMS
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def collective_flows(shape: Shape, choice: Choice) -> Flows:
     """Return the flows of a collective for which NCCL has chosen an algorithm."""
-    if choice.algorithm not in PATTERNS:
+    pattern_of = None if choice.traits.rounds else CLOSED_FORMS[choice.algorithm].pattern
+    if pattern_of is None:
         raise NotModelledError(f"the model does not know the flows of the {choice.algorithm} algorithm")
     platform, order = choice.group.platform, shape.members.order
-    pattern = PATTERNS[choice.algorithm](shape.members, choice)
+    pattern = pattern_of(shape.members, choice)
     src, dst = (
         platform.hca_of(shape.gpus[:, order[seat]], pattern.port) for seat in (pattern.src_seat, pattern.dst_seat)
     )
