@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 from fabricsim.analytic.experts import expert_exchange_s
 from fabricsim.arrays import Floats
 from fabricsim.jobs.expert_exchange.model import ExpertExchangeModel
-from fabricsim.ranks.placement import place_jobs
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.scenario.models.dispatcher import dispatcher_named
 from fabricsim.studies.measured.exchange_runs import published_exchanges

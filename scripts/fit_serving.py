@@ -16,8 +16,8 @@ from scipy.optimize import least_squares
 
 from fabricsim.arrays import Floats
 from fabricsim.jobs.likenesses import serving_likeness
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.jobs.serving.model import ServingModel
-from fabricsim.ranks.placement import place_jobs
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.scenario.models.server import server_named
 from fabricsim.studies.measured.serving_runs import published_serving

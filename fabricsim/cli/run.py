@@ -64,7 +64,7 @@ def run(
 def _check_traceable(scenario: "Scenario", out: Path) -> None:
     from fabricsim.results.folder import FileSet
 
-    if scenario.simulation.engine == "analytic":
+    if not scenario.simulation.simulates:
         raise ScenarioError("--chrome-trace needs a simulated run. Use --engine flow or chunk.")
     if scenario.simulation.trace == "summary":
         raise ScenarioError(f"--chrome-trace needs the operations, which `trace: summary` leaves out. {_RECORD_OPS}")

@@ -30,6 +30,7 @@ from fabricsim.scenario.loading.overrides import override
 from fabricsim.scenario.models.model import ResolvedModel
 from fabricsim.scenario.schema import Scenario
 from fabricsim.scenario.units import format_bandwidth
+from fabricsim.text.advice import OTHER_CLUSTER, SET_CANNOT_CHANGE
 from fabricsim.text.hostlist import hostlist_of
 from fabricsim.text.names import find
 from fabricsim.text.quantities import counted
@@ -204,7 +205,7 @@ def _with_insides(graph: Any, node: ImportedNode, hcas: list[Device], scenario: 
     hardware = scenario.cluster.hardware
     if (hardware.gpus_per_node, hardware.nics_per_node) != (len(node.layout.gpus), len(hcas)):
         raise ScenarioError(
-            f"the node file has {len(node.layout.gpus)} GPUs and {len(hcas)} HCAs, which --set cannot change. "
+            f"the node file has {len(node.layout.gpus)} GPUs and {len(hcas)} HCAs, {SET_CANNOT_CHANGE}. "
             "Choose HCAs with --hcas, and GPUs with a job's `gpus`."
         )
     check_limit(hardware.nodes * 2 * (hardware.gpus_per_node + len(hcas)), MAX_CABLES, "links in and from the nodes")
@@ -265,8 +266,8 @@ def _note_defaults(
         assumed.append(f"HCAs run at {format_bandwidth(hardware.nic_bytes_per_s)} (cluster.nic_bandwidth).")
     if not cabling:
         assumed.append(
-            f"The cluster is {counted(hardware.nodes, 'node')} on a {fabric.topology} fabric. Import with --set "
-            "cluster.nodes=N and --set fabric.topology=NAME for another, or add a fabric's file."
+            f"The cluster is {counted(hardware.nodes, 'node')} on a {fabric.topology} fabric. "
+            f"{OTHER_CLUSTER}, or add a fabric's file."
         )
     if "transport" not in fabric.model_fields_set:
         assumed.append(f"The transport is {fabric.transport}, with {fabric.routing_scheme} routing (fabric.transport).")

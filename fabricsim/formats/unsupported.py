@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fabricsim.errors import ScenarioError
 from fabricsim.formats.profiler.stream import head_of, is_profiler_trace
+from fabricsim.text.advice import IMPORT_PROFILE, RUN_SCENARIO, USE_LOG
 
 _HEAD_CHARACTERS = 2**16
 _PROFILE = "Record with torch.profiler and record_shapes=True, and import the JSON that export_chrome_trace writes."
@@ -26,9 +27,9 @@ _BINARY = (
     (rb"\x89PNG|\xff\xd8\xff|%PDF-", "a picture or a PDF", "Save the command's output as text, and import that."),
 )
 _TEXT = (
-    (r'"traceEvents"', "a profiler trace as pasted text", "Give `fabricsim import` the file as the profiler wrote it."),
+    (r'"traceEvents"', "a profiler trace as pasted text", f"{IMPORT_PROFILE}."),
     (_EXECUTION_TRACE, "a PyTorch execution trace, which has no times", _PROFILE),
-    (r"busbw|nThread \d+ nGpus", "an nccl-tests log", "Use `fabricsim calibrate` or `fabricsim bench --against`."),
+    (r"busbw|nThread \d+ nGpus", "an nccl-tests log", f"{USE_LOG}."),
     (r"NCCL INFO", "NCCL's debug log", "Import the file that NCCL_TOPO_DUMP_FILE writes instead."),
     (r'"zero_optimization"|"train_micro_batch_size_per_gpu"', "a DeepSpeed config", _WRITE_JOB),
     (r'^[ \t]*"?(?:tensor_model_parallel_size|pipe.parallel.size)"?\s*:', "a NeMo or GPT-NeoX config", _WRITE_JOB),
@@ -39,7 +40,7 @@ _TEXT = (
     ),
     (r"^(?:from|import) (?:torch|megatron|nemo|transformers)", "a Python program, which is never run", _WRITE_JOB),
     (r"^kind:\s*\w*(?:Job|JobSet|Pod)\b", "a Kubernetes manifest", "Save its command as a script, and import that."),
-    (r"^(?:cluster|jobs|extends)\s*:", "a scenario already", "Use `fabricsim run`."),
+    (r"^(?:cluster|jobs|extends)\s*:", "a scenario already", f"{RUN_SCENARIO}."),
     (r"^HYBRID_TRANSFORMER|^(?:DATA|MODEL|MICRO)\n\d+\n", "an ASTRA-sim or SimAI workload", "Import a Chakra trace."),
     (
         r"^[ \t]*\"?npus.count",

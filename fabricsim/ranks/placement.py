@@ -1,7 +1,6 @@
 """Chooses each job's GPUs."""
 
-import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,8 +13,11 @@ from fabricsim.scenario.jobs.base import BaseJob
 from fabricsim.scenario.schema import Scenario
 from fabricsim.text.quantities import duration
 
+# Gives the expected time of one repeat of a job.
+Estimator = Callable[[PlacedJob[Any]], float]
 
-def place_jobs(scenario: Scenario) -> list[PlacedJob[Any]]:
+
+def choose_gpus(scenario: Scenario, repeat_s: Estimator) -> list[PlacedJob[Any]]:
     """Give each job its GPUs.
 
     Jobs that name their GPUs choose first, then those that give a count, then those that take the rest. If they do not
@@ -27,7 +29,7 @@ def place_jobs(scenario: Scenario) -> list[PlacedJob[Any]]:
     except ScenarioError:
         if len({job.start_s for job in jobs if job.traits.claims_gpus}) < 2:
             raise
-    return _Succession(scenario, jobs).place_all()
+    return _Succession(scenario, jobs, repeat_s).place_all()
 
 
 def check_handovers(jobs: Sequence[PlacedJob[Any]], times_s: Sequence[float]) -> None:
@@ -71,7 +73,8 @@ def _with_gpu_count(index: int, job: BaseJob) -> BaseJob:
 class _Succession:
     """Places jobs in the order of their starts, by when the closed forms expect the earlier ones to end."""
 
-    def __init__(self, scenario: Scenario, jobs: list[BaseJob]) -> None:
+    def __init__(self, scenario: Scenario, jobs: list[BaseJob], repeat_s: Estimator) -> None:
+        self._repeat_s = repeat_s
         self._scenario, self._jobs, self._placer = scenario, jobs, Placer(scenario)
         self._ends_s: dict[int, float] = {}
         self._named: dict[int, Ints] = {}  # the GPUs of the jobs that name theirs and are still to be placed
@@ -92,7 +95,7 @@ class _Succession:
                 if job.spec.traits.claims_gpus:
                     job = replace(job, follows=self._placer.hand_over(index, job.spec, job.gpus))
                     if job.repeats:
-                        self._ends_s[index] = _expected_end_s(job)
+                        self._ends_s[index] = job.spec.start_s + job.repeats * self._repeat_s(job)
             placed[index] = job
         return [placed[index] for index in sorted(placed)]
 
@@ -114,9 +117,3 @@ class _Succession:
             with suppress(ScenarioError):
                 return self._placer.without(earlier[:count]).place(index, job)
         return self._placer.without(earlier).place(index, job)
-
-
-def _expected_end_s(job: PlacedJob[Any]) -> float:
-    """Return when a job ends by its closed form, or when it starts if it has none."""
-    estimate = pkgutil.resolve_name(job.spec.traits.model)(job).estimate
-    return float(job.spec.start_s + (estimate.time_s * job.repeats if estimate else 0.0))

@@ -12,11 +12,11 @@ from fabricsim.analytic.contention.cuts import Cuts
 from fabricsim.analytic.contention.transfers import Demand, NotModelledError
 from fabricsim.arrays import Ints
 from fabricsim.jobs.base import Figures, loses_gpus
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.jobs.training.model import TrainingModel
 from fabricsim.ranks.base import Outcome, RunContext, Workload
 from fabricsim.ranks.gpu_faults import GpuFaults
 from fabricsim.ranks.placed import PlacedJob
-from fabricsim.ranks.placement import place_jobs
 from fabricsim.recovery.damaged_steps import estimate_damaged, resharding_figures
 from fabricsim.recovery.degraded_layout import DegradedLayout
 from fabricsim.recovery.gpu_assigner import GpuAssigner

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from fabricsim.errors import Key, ScenarioError
 from fabricsim.registry.loading import import_installed_plugins, run_plugin_file
 from fabricsim.registry.plugin import Plugin
+from fabricsim.text.advice import LOAD_PLUGIN
 from fabricsim.text.names import choose, find
 
 
@@ -24,7 +25,7 @@ class Entry:
 
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
-PLUGIN_ADVICE = " If it is a plug-in, load it with --plugin FILE, or import it in Python."
+PLUGIN_ADVICE = f" If it is a plug-in, {LOAD_PLUGIN}."
 
 _TABLES: list["Table[Any]"] = []
 _has_sought_installed = False

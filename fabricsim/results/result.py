@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from fabricsim.errors import TableNotRecordedError
+from fabricsim.registry.engines import simulates
 from fabricsim.results.folder import FileSet
 from fabricsim.results.plain import plain
 from fabricsim.results.saving import FORMAT, save
@@ -270,6 +271,6 @@ class Result:
             return self._built_tables[name]
         engine = self.summary["engine"]
         advice = _HOW_TO_RECORD[name]
-        if engine == "analytic":
+        if not simulates(engine):
             advice = f"The analytic engine records only `checks`, so choose another. {advice}"
         raise TableNotRecordedError(f"this run on the {engine} engine has no `{name}` table. {advice}, and run again.")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fabricsim.errors import SimulationError
 from fabricsim.runners.backend import Call, Files, Watcher
+from fabricsim.text.advice import RUN_LOCALLY
 
 CALL, PROGRESS, ERROR, RESULTS = "call.pickle", "progress", "error.txt", "results"
 POLL_S = 0.2
@@ -58,7 +59,7 @@ def _wait(process: "subprocess.Popen[bytes]", folder: Path, limit_s: float, watc
         if time.monotonic() > deadline_s:
             raise SimulationError(
                 f"the run was stopped at this server's limit of {limit_s:g} s. Use `engine: flow`, a smaller "
-                "scenario, or `fabricsim run`."
+                f"scenario, {RUN_LOCALLY}."
             )
         time.sleep(POLL_S)
     return True

@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 from fabricsim.catalog.loader import canonical_name
 from fabricsim.errors import ScenarioError
 from fabricsim.registry.table import Table
+from fabricsim.text.advice import RUN_LOCALLY
 from fabricsim.text.names import find, quoted, squash, suggest
 
 MAY_READ_FILES = ContextVar("may_read_files", default=True)
@@ -119,9 +120,7 @@ def path_in(folder: Path, path: str | os.PathLike[str]) -> Path:
     Every path that a scenario names passes through here before the disk is touched.
     """
     if not MAY_READ_FILES.get():
-        raise ScenarioError(
-            "a scenario sent to a server cannot name a file. Write the value in place, or use `fabricsim run`."
-        )
+        raise ScenarioError(f"a scenario sent to a server cannot name a file. Write the value in place, {RUN_LOCALLY}.")
     try:
         return Path(folder, os.path.expanduser(path)).resolve()  # noqa: PTH111 (never raises)
     except (OSError, RuntimeError, ValueError) as error:

@@ -11,10 +11,9 @@ MAX_SIMULATED_REPEATS = 10_000_000
 MAX_ACTIVATIONS = 2**50
 
 
-def check_job(job: BaseJob, engine: str) -> None:
+def check_job(job: BaseJob, is_simulated: bool) -> None:
     """Refuse a job that repeats too often to be simulated, or whose activations are too large to be counted."""
-    is_simulated = engine != "analytic" and not job.traits.has_steps
-    if is_simulated and isinstance(job.repeat, int) and job.repeat > MAX_SIMULATED_REPEATS:
+    if is_simulated and not job.traits.has_steps and isinstance(job.repeat, int) and job.repeat > MAX_SIMULATED_REPEATS:
         raise ScenarioError(
             f"{job.repeat:,} is past the limit of {MAX_SIMULATED_REPEATS:,} simulated repeats. Use fewer, "
             "`until-others-finish` or `engine: analytic`.",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from fabricsim.errors import ScenarioError, under_key
+from fabricsim.registry.engines import simulates
 from fabricsim.registry.job_kinds import JOB_KINDS
 from fabricsim.scenario.arrivals import Arrivals
 from fabricsim.scenario.base import Section, Text
@@ -72,6 +73,11 @@ class Simulation(Section):
     max_run_time_s: Time = Field(300.0, alias="max_run_time")
     """A `chunk`, `hybrid` or `reference` run that is estimated to take longer than this to simulate is refused. So
     is a `flow` run that is also past two hours."""
+
+    @property
+    def simulates(self) -> bool:
+        """Return whether the engine runs events on a fabric, or else only works out the analytical model."""
+        return simulates(self.engine)
 
     @property
     def engine_or_flow(self) -> str:
@@ -154,7 +160,7 @@ class Scenario(Section):
     def _jobs_within_limits(self) -> Self:
         for index, job in enumerate(self.jobs):
             with under_key("jobs", index):
-                check_job(job, self.simulation.engine)
+                check_job(job, self.simulation.simulates)
         return self
 
     @model_validator(mode="after")

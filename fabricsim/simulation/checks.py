@@ -9,6 +9,7 @@ from fabricsim.analytic.contention.queues import mean_wait_s
 from fabricsim.analytic.contention.sharing import Sharing
 from fabricsim.analytic.contention.traffic import CollisionCounter, Count, spine_bytes
 from fabricsim.jobs.forecast import Forecast
+from fabricsim.registry.engines import simulates
 from fabricsim.results.result import TableColumns
 from fabricsim.scenario.schema import Scenario
 from fabricsim.text.quantities import listed
@@ -39,7 +40,7 @@ def checks_table(summary: Mapping[str, Any], forecast: Forecast) -> TableColumns
     """Return a table with a row for each statistic of a run that the model predicts."""
     rows, scenario = [], forecast.models[0].job.scenario
     for statistic, job, value, prediction in _comparisons(summary, forecast):
-        simulated = np.nan if value is None or summary["engine"] == "analytic" else float(value)
+        simulated = np.nan if value is None or not simulates(summary["engine"]) else float(value)
         is_outside = bool(simulated < prediction.low or simulated > prediction.high)
         note = prediction.absence
         if is_outside:
@@ -76,7 +77,7 @@ def _comparisons(summary: Mapping[str, Any], forecast: Forecast) -> Iterator[tup
             _collisions(sharing, counter.count(cross_rail)) if sharing and counter else absent,
         )
     yield "spine_bytes", "", network["bytes"]["spine"], _spine_bytes(sharing) if sharing else absent
-    if network["queue_wait_s"] or summary["engine"] == "analytic":
+    if network["queue_wait_s"] or not simulates(summary["engine"]):
         wait = _queue_wait(sharing, forecast.models[0].job.scenario) if sharing else absent
         yield "queue_wait_mean_s", "", (network["queue_wait_s"] or {}).get("mean"), wait
 

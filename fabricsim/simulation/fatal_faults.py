@@ -43,7 +43,7 @@ def check_estimate(job: PlacedJob[Any], end_s: float) -> None:
 def fault_warnings(scenario: Scenario, jobs: Sequence[PlacedJob[Any]]) -> list[str]:
     """Return warnings of faults that the engine ignores or that touch nothing that a job does."""
     faults = GpuFaults(scenario)
-    if scenario.simulation.engine == "analytic":
+    if not scenario.simulation.simulates:
         kinds = {fault.kind for fault in scenario.faults if isinstance(fault, NetworkFault | GpuSlow | Stragglers)}
         left_out: list[str] = sorted(kinds)
         timed = (f.at_s or f.end_s < math.inf for f in scenario.faults if isinstance(f, GpuDown))

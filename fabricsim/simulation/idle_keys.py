@@ -103,7 +103,7 @@ def _of_network(scenario: Scenario, engine: str) -> Iterator[str]:
 
 def _of_simulation(scenario: Scenario) -> Iterator[str]:
     simulation = scenario.simulation
-    if simulation.engine == "analytic":
+    if not simulation.simulates:
         keys = [f"simulation.{key}" for key in _changed(simulation, ["exact", "max_run_time_s"])]
         keys += ["simulation.trace"] if simulation.trace in ("ops", "flows") else []
         yield from _no_effect(keys, "the analytic engine simulates nothing")

@@ -17,7 +17,7 @@ def check_gpus(scenario: Scenario, jobs: Sequence[PlacedJob[Any]]) -> None:
     """Refuse to simulate more GPUs at work than the limit. The analytic engine takes any cluster."""
     gpus = sum(len(set(job.spec.needed_ranks() or ())) or len(job.gpus) for job in jobs)
     gpus = min(gpus, scenario.cluster.hardware.gpus)
-    if scenario.simulation.engine != "analytic" and gpus > MAX_SIMULATED_GPUS:
+    if scenario.simulation.simulates and gpus > MAX_SIMULATED_GPUS:
         raise ScenarioError(
             f"{gpus:,} GPUs in jobs are past the limit of {MAX_SIMULATED_GPUS:,} in a simulation. Use "
             "`engine: analytic`, or give the jobs fewer `gpus`.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from fabricsim.errors import ScenarioError, under_key
 from fabricsim.jobs.base import JobModel, model_of
-from fabricsim.ranks.placement import place_jobs
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.scenario.schema import Scenario
 from fabricsim.simulation.limits import check_gpus
 from fabricsim.topology.build import build_fabric

@@ -44,7 +44,7 @@ _NO_NETWORK = {
 def simulate(scenario: Scenario, on_progress: Progress | None = None) -> Result:
     """Run a checked scenario and return its result. `on_progress` is told the estimated share done, from 0 to 1."""
     models = models_of(scenario)
-    if scenario.simulation.engine == "analytic":
+    if not scenario.simulation.simulates:
         return _estimate(scenario, models)
     progress = JoinedProgress(on_progress, runs=2 if len(models) > 1 else 1)
     result = _simulate(scenario, models, progress)

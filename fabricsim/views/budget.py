@@ -5,6 +5,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from fabricsim.registry.engines import simulates
 from fabricsim.text.quantities import duration
 from fabricsim.views.theme import (
     BLUE,
@@ -43,7 +44,7 @@ def budget_figure(budgets_s: Mapping[str, Mapping[str, float]]) -> go.Figure:
 
 def analytical_figure(summary: Mapping[str, Any], job: Mapping[str, Any]) -> go.Figure:
     """Draw simulated times beside their closed forms, for every job that has one and for the parts of `job`."""
-    if summary["engine"] == "analytic":
+    if not simulates(summary["engine"]):
         raise NothingToPlotError("This run is the analytical model itself. Use the flow or chunk engine to compare.")
     if job.get("breakdown_s") and job.get("analytic_breakdown_s"):
         parts_s = {name: (time_s, job["analytic_breakdown_s"].get(name)) for name, time_s in job["breakdown_s"].items()}

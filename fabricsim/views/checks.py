@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from fabricsim.registry.engines import simulates
 from fabricsim.text.quantities import count, duration, percent, size
 from fabricsim.views.source import Run
 from fabricsim.views.table import Table
@@ -32,7 +33,7 @@ def checks_tables(run: Run) -> list[Table]:
         spread = f"{low} to {high}" if low != high else ""
         rows.append([_label(run, check), simulated, expected, spread, "OUTSIDE" if check["flagged"] else ""])
     title = "Checks against the analytical model"
-    if run.summary["engine"] == "analytic":
+    if not simulates(run.summary["engine"]):
         return [
             Table(["", "expected", "range"], [[row[0], *row[2:4]] for row in rows], "Expected by the analytical model")
         ]
@@ -46,7 +47,7 @@ def checks_sentences(run: Run) -> list[str]:
         return []
     if not _has_predictions(checks):
         return [f"The analytical model cannot predict this run's contention, because {checks[0]['note']}."]
-    if run.summary["engine"] == "analytic":
+    if not simulates(run.summary["engine"]):
         return ["This is what the analytical model expects on average, collisions included."]
     sentences, outside = [], [check for check in checks if check["flagged"]]
     for note in dict.fromkeys(check["note"] for check in outside):

@@ -4,6 +4,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from fabricsim.registry.engines import simulates
 from fabricsim.text.names import choose
 from fabricsim.views.backlog import backlog_figure, pause_figure
 from fabricsim.views.budget import analytical_figure, budget_figure
@@ -61,7 +62,7 @@ class Plots:
         if not figures.get("breakdown_s"):
             raise NothingToPlotError(f"A {figures['kind']} job has no step-time budget.")
         budgets = {"Analytical": figures.get("analytic_breakdown_s")}
-        if self._run.summary["engine"] != "analytic":
+        if simulates(self._run.summary["engine"]):
             budgets = {"Simulated": figures["breakdown_s"], **budgets}
         return budget_figure({title: budget for title, budget in budgets.items() if budget})
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from fabricsim.registry.engines import simulates
+from fabricsim.text.advice import JSON_HAS
 from fabricsim.text.quantities import count, difference, duration, percent, rate, size
 from fabricsim.views.checks import checks_tables
 from fabricsim.views.likely import likely_span
@@ -56,7 +58,7 @@ def run_tables(run: Run) -> Iterator[Table]:
     if len(summary["jobs"]) > 1:
         yield jobs_table(summary["jobs"])
     for job in summary["jobs"]:
-        yield from _job_tables(job, simulated=summary["engine"] != "analytic")
+        yield from _job_tables(job, simulated=simulates(summary["engine"]))
     network = list(_network_rows(summary["network"] or {}))
     if network:
         yield Table(["", ""], network, "Network")
@@ -106,7 +108,7 @@ def _collectives_table(collectives: Sequence[Figures]) -> Table:
     ]
     hidden = len(collectives) - len(rows)
     title = "Collectives as measured and as simulated, by time lost" + (
-        f"; --json has {hidden:,} more" if hidden else ""
+        f"; {JSON_HAS} {hidden:,} more" if hidden else ""
     )
     headers = ["collective", "group", "size", "ranks", "calls", "measured", "longest", "simulated", ""]
     return Table(headers, rows, title, labels=2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fabricsim.registry.engines import simulates
 from fabricsim.text.quantities import count, counted, duration, listed, percent, rate, size
 from fabricsim.views.checks import checks_sentences
 from fabricsim.views.likely import likely_sentences
@@ -27,7 +28,7 @@ def run_verdict(run: Run) -> list[str]:
     among = f"This is {job['name']}, the longest of {jobs:,} jobs." if jobs > 1 else ""
     sentences = [_headline(job), among, _service(job), likely_sentences(job), _misfit(job), _largest_loss(job)]
     sentences.append(_neighbours(run.summary["jobs"]))
-    if run.summary["engine"] != "analytic":
+    if simulates(run.summary["engine"]):
         sentences += [_against_closed_form(job), _congestion(run.summary["network"])]
     elif "checks" not in run.recorded:
         sentences.append("This is the closed form, which sees no collisions or queues.")

@@ -9,7 +9,7 @@ from pytest import approx
 import fabricsim
 from fabricsim.analytic.contention import traffic
 from fabricsim.jobs import forecast
-from fabricsim.ranks.placement import place_jobs
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.studies.plan.layouts import Layouts
 from tests.builders import LAYER_TIME, collective, first_job, flows, leaf_spine, model, scenario, training

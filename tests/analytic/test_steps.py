@@ -8,9 +8,9 @@ from fabricsim.analytic.inference import estimate_inference
 from fabricsim.analytic.training import estimate_training
 from fabricsim.collectives.nccl.platform import platform_of
 from fabricsim.jobs.dispatchers import equipment_of
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.llm.inference import plan_inference
 from fabricsim.llm.training import plan_training
-from fabricsim.ranks.placement import place_jobs
 from fabricsim.scenario.loading.load import load_scenario
 from tests.builders import HCA_BYTES_PER_S, LAYER_TIME, first_job, inference, model, scenario, training
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fabricsim import ScenarioError
-from fabricsim.ranks.placement import place_jobs
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.scenario.loading.load import load_scenario
 from tests.builders import collective, flows, model, scenario, summary, training
 

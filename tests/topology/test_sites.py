@@ -7,7 +7,7 @@ from pytest import approx
 
 import fabricsim
 from fabricsim.errors import ScenarioError
-from fabricsim.ranks.placement import place_jobs
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.scenario.leaves import leaves_of
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.studies.common.places import levels_of

@@ -9,6 +9,7 @@ import pytest
 from fastapi import HTTPException
 
 import fabricsim
+from fabricsim.text.advice import ON_THE_PAGE
 from fabricsim.text.source import Source
 from fabricsim.web.drafts import Draft, checked_draft
 from fabricsim.web.dropped_files import DroppedFiles
@@ -84,4 +85,5 @@ def test_every_flag_in_a_message_that_the_page_can_show_is_reworded():
             for_the_page(f"{message}flow") for message in (each + " " * (each[-1] != " ") for each in messages)
         ]
     assert reworded
+    reworded += map(for_the_page, ON_THE_PAGE)
     assert [message for message in reworded if flags.search(message)] == []

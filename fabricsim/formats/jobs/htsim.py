@@ -16,6 +16,7 @@ from fabricsim.formats.common.parts import Notes, Request, Work, check_limit
 from fabricsim.formats.common.pasted import Line, content_lines, note_skipped, note_unfinished
 from fabricsim.registry.file_formats import FILE_FORMATS, FileFormat
 from fabricsim.scenario.units import format_time, parse_size, parse_time
+from fabricsim.text.advice import TIME_UNIT
 from fabricsim.text.names import choose, quoted
 from fabricsim.text.numbers import parse_whole, split_quantity
 from fabricsim.text.quantities import counted, listed
@@ -157,7 +158,7 @@ def _time_unit(connections: list[_Connection], request: Request) -> str:
     else:
         raise connections[starts.index(latest)].line.error(
             f"`start {latest:f}` is picoseconds in Broadcom's htsim and microseconds in Ultra Ethernet's. Say which "
-            "with --time-unit ps or --time-unit us."
+            f"with {TIME_UNIT}."
         )
     if latest:
         request.notes.assumed.append(f"`start` is in {unit}: the latest, {latest:f}, would be {why}. See --time-unit.")

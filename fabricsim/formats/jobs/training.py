@@ -14,10 +14,11 @@ from fabricsim.scenario.jobs.training import TrainingJob
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.scenario.models.model import ModelShape, ResolvedModel, resolve_model
 from fabricsim.scenario.schema import Scenario
+from fabricsim.text.advice import NAME_MODEL, OTHER_GPUS, PLAN_LAYOUT
 from fabricsim.text.numbers import parse_whole
 from fabricsim.text.quantities import counted
 
-ADD_A_MODEL = "Add the model's Hugging Face config.json to the command, or name one with --set jobs.0.model=NAME."
+ADD_A_MODEL = f"Add the model's Hugging Face config.json {NAME_MODEL}."
 
 _EXAMPLE_SEQ_LEN = 4096
 _STATE_BYTES = 18  # for each parameter: its 16-bit copy, and in fp32 its gradient, master copy and Adam's two moments
@@ -77,8 +78,7 @@ def assumed_gpus(request: Request, replica_gpus: int, least: int, most_replicas:
     replicas = next(count for count in range(wanted, 0, -1) if most_replicas % count == 0)
     gpus = replicas * replica_gpus
     request.notes.assumed.append(
-        f"The job has {counted(gpus, 'GPU')}, since no usable number is given. Import with --set jobs.0.gpus=N for "
-        "another."
+        f"The job has {counted(gpus, 'GPU')}, since no usable number is given. {OTHER_GPUS} for another."
     )
     return gpus
 
@@ -97,8 +97,8 @@ def example_training(request: Request) -> Work:
     per_node = request.hardware().gpus_per_node
     gpus = chosen_gpus(request, per_node) or assumed_gpus(request, 1, gpus_to_hold(request.model.shape, request))
     request.notes.assumed.append(
-        f"The job is an example: fully sharded training on one sequence of {_EXAMPLE_SEQ_LEN:,} tokens a GPU. "
-        "`fabricsim plan` finds a better layout."
+        f"The job is an example: fully sharded training on one sequence of {_EXAMPLE_SEQ_LEN:,} tokens a GPU."
+        + PLAN_LAYOUT
     )
     job = {"kind": "training", "model": model, "seq_len": _EXAMPLE_SEQ_LEN, "global_batch": gpus, "zero": 3}
     return Work(job | {"recompute": "full"}, gpus, scales=True)

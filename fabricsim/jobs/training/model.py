@@ -36,7 +36,7 @@ class TrainingModel(JobModel[TrainingJob]):
             self.warnings += fallback_warnings(job.platform.nccl, ["all-gather", "reduce-scatter"])
         self.estimate = Outcome(form.step_time_s * job.spec.steps, bytes=form.bytes, breakdown_s=form.breakdown_s)
         self.likeness = training_likeness(job.spec, job.scenario.cluster.hardware.gpu, len(job.gpus))
-        if job.spec.compute_variation and job.scenario.simulation.engine == "analytic":
+        if job.spec.compute_variation and not job.scenario.simulation.simulates:
             self.warnings.append("the analytic engine ignores `compute_variation`. Use `flow` or `chunk`.")
 
     def demand(self, cuts: Cuts) -> Demand:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from fabricsim.registry.engines import simulates
 from fabricsim.studies.common.differences import ignored_keys_note, moved_defaults_note
 from fabricsim.studies.common.ranking import LEVEL_WITHIN, Gap, Ranking, rank
 from fabricsim.studies.common.variant_runs import CONFIDENCE, VariantRuns
 from fabricsim.studies.common.variants import describe
 from fabricsim.studies.compare.serving import latency_cause, serving_notes
+from fabricsim.text.advice import MORE_SEEDS, ONE_ENGINE
 from fabricsim.text.quantities import count, dollars, duration, listed, percent, size
 from fabricsim.views.verdict import PART_PHRASES
 
@@ -55,7 +57,7 @@ def verdict(contenders: Sequence[VariantRuns]) -> str:
 def _outcome(ranking: Ranking, as_opening: Callable[[str], str]) -> str:
     """Return the verdict's first sentence. `as_opening` gives the letter case of words that are not a name."""
     best, seeds = ranking.best, len(ranking.best.runs)
-    is_sure = seeds > 1 or set(best.runs["engine"]) == {"analytic"}
+    is_sure = seeds > 1 or not any(map(simulates, best.runs["engine"]))
     close = [gap for gap in ranking.gaps if not gap.is_behind]
     losses = "; ".join(_loss(gap, ranking) for gap in ranking.gaps if gap.is_behind)
     rest = f"; {losses}" if losses else ""
@@ -144,7 +146,7 @@ def _cause_without_congestion(loser: VariantRuns, best: VariantRuns) -> str:
     theirs, ours = loser.mean("analytic_time_s"), best.mean("analytic_time_s")
     if theirs and ours and theirs - ours > (loser.time_s - best.time_s) / 2:
         return f"Why: even without collisions, the closed form gives it {duration(theirs)} against {duration(ours)}."
-    if set(loser.runs["engine"]) == {"analytic"}:
+    if not any(map(simulates, loser.runs["engine"])):
         return f"Why: the model expects {loser.name} to lose more to contention; `run` shows its collisions."
     return "Neither collisions nor traffic through the spines explain it; compare the links of single runs."
 
@@ -179,16 +181,16 @@ def _caveats(contenders: Sequence[VariantRuns], ranking: Ranking) -> list[str]:
     engines = sorted({engine for variant in contenders for engine in variant.runs["engine"]})
     tokens = [(variant.runs.get("tokens_per_s", 0) * variant.runs["time_s"]).mean() for variant in contenders]
     caveats = []
-    if engines == ["analytic"]:
+    if not any(map(simulates, engines)):
         caveats.append("These are the analytical model's expected times. Confirm a close result with --engine flow.")
     elif len(contenders[0].runs) == 1:
         caveats.append("One seed says nothing of the noise; use more.")
     if not ranking.is_settled and not ranking.best.is_beyond_the_engine:
-        caveats.append("Ask for more with --seeds; four times as many roughly halve the margin.")
+        caveats.append(f"{MORE_SEEDS}; four times as many roughly halve the margin.")
     if engines == ["flow"] and all(gap.is_identical for gap in ranking.gaps) and not ignored_keys_note(contenders):
         caveats.append("The flow engine has no queues, pauses or losses; if they differ in those, use --engine chunk.")
     if len(engines) > 1 and not any("engine" in key for key in contenders[0].labels):
-        caveats.append(f"The runs used different engines ({', '.join(engines)}); choose one with --engine.")
+        caveats.append(f"The runs used different engines ({', '.join(engines)}); {ONE_ENGINE}.")
     if ranking.measure == "time_s" and max(tokens) > _NOTABLE * min(tokens) > 0:
         fastest = max(contenders, key=lambda variant: variant.mean("tokens_per_s") or 0.0)
         caveats.append(f"The jobs do different amounts of work; {fastest.name} has the most tokens/s.")

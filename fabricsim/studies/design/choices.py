@@ -86,7 +86,7 @@ def _usual(key: str, scenario: Scenario, given: set[str]) -> list[Choice]:
     # A key such as `pfc` leaves only the transports that it acts on.
     needed = given & {name for kind in TRANSPORTS for name in kind.keys}
     transports = [kind.name for kind in TRANSPORTS if kind.sold_routings and needed <= set(kind.keys)]
-    topologies = [kind for kind in TOPOLOGIES if kind.is_clos or scenario.simulation.engine != "analytic"]
+    topologies = [kind for kind in TOPOLOGIES if kind.is_clos or scenario.simulation.simulates]
     usual: dict[str, Iterable[Any]] = {
         "topology": [kind.name for kind in sorted(topologies, key=_usualness, reverse=True)],
         "switch": names("switches"),

@@ -89,7 +89,7 @@ def paces(scenario: Scenario) -> Answer:
         return fleet_paces(scenario)
     models, serves = models_of(scenario), any(job.traits.serves_requests for job in scenario.jobs)
     times_s: Sequence[float | None]
-    if scenario.simulation.engine == "analytic":
+    if not scenario.simulation.simulates:
         times_s = [outcome.time_s if outcome and not serves else None for outcome in Forecast(models).outcomes]
     else:
         times_s = [

@@ -26,6 +26,7 @@ from fabricsim.studies.design.limits import gpu_price_of, gpu_price_warnings, re
 from fabricsim.studies.design.measuring import Measurer, check_jobs
 from fabricsim.studies.design.outcome import SIMULATED, failure_sentences, nothing_feasible, table_of_offers
 from fabricsim.studies.design.search import Search, front_of
+from fabricsim.text.advice import FREE_ALL, MORE_RUNS
 from fabricsim.text.quantities import counted, dollars, listed
 
 WINNER_FILE = "winner.yaml"
@@ -150,7 +151,7 @@ def _as_data(scenario: Scenario) -> dict[str, Any]:
 def _search_warnings(choices: Choices, candidates: Candidates, unexplored: set[Trial], max_runs: int) -> list[str]:
     warnings = []
     if not choices.keys:
-        warnings.append("The scenario sets every key of its fabric, so nothing was searched. Use --free all.")
+        warnings.append(f"The scenario sets every key of its fabric, so nothing was searched. {FREE_ALL}.")
     hardware = choices.scenario.cluster.hardware
     if hardware.gpus <= hardware.nvlink_domain:
         warnings.append("NVLink joins all of the cluster's GPUs, so the fabric is idle and the cheapest one wins.")
@@ -158,7 +159,7 @@ def _search_warnings(choices: Choices, candidates: Candidates, unexplored: set[T
         topologies = listed(sorted({trial.fabric.topology for trial in unexplored}), conjunction="and")
         warnings.append(
             f"The search stopped after {counted(max_runs, 'run')}, while {counted(len(unexplored), 'fabric')} "
-            f"({topologies}) could still be on the front. Raise max_runs."
+            f"({topologies}) could still be on the front. {MORE_RUNS}."
         )
     return warnings + failure_sentences(candidates)[bool(candidates.unbuildable) :]
 

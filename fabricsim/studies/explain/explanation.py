@@ -11,6 +11,7 @@ from fabricsim.registry.job_kinds import JOB_KINDS
 from fabricsim.results.plain import plain
 from fabricsim.results.result import Result
 from fabricsim.studies.explain.host_names import hosts_named
+from fabricsim.text.advice import CHECK_WITH_SEEDS
 from fabricsim.text.quantities import dollars, duration, listed, percent
 from fabricsim.views.verdict import PART_PHRASES
 
@@ -153,7 +154,7 @@ class Explanation:
                 cost = f" The network would cost {dollars(change.extra_cost_usd)} more."
             yield f"{rank}. {change.change}: {percent(change.gain)} less {self._saved}.{cost}"
         if self.seeds == 1 and self.result.summary["network"]["collisions"]:
-            yield "Collisions vary with the seed, so a small gain on this one may be luck. Check it with --seeds."
+            yield f"Collisions vary with the seed, so a small gain on this one may be luck. {CHECK_WITH_SEEDS}."
 
 
 def _phrase(cause: str) -> str:

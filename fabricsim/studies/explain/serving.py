@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fabricsim.registry.engines import simulates
 from fabricsim.results.result import Result
 from fabricsim.studies.explain.explanation import WORTH_DOING, Explanation
 from fabricsim.text.quantities import duration, listed, percent
@@ -84,7 +85,7 @@ class ServingExplanation(Explanation):
 
     def _causes(self) -> Iterator[str]:
         yield from request_sentences(self.result, self._figures)
-        if self.result.summary["engine"] == "analytic":
+        if not simulates(self.result.summary["engine"]):
             return
         for key, name in (("ttft_s", "time to the first token"), ("tpot_s", "time per output token")):
             quiet_s = self._figures["analytic"].get(key)

@@ -10,9 +10,9 @@ import pandas as pd
 
 from fabricsim.api import run
 from fabricsim.errors import ScenarioError, SimulationError
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.progress import Progress
 from fabricsim.ranks.placed import PlacedJob
-from fabricsim.ranks.placement import place_jobs
 from fabricsim.results.result import Result
 from fabricsim.scenario.loading.load import ScenarioLike, load_scenario, run_overrides
 from fabricsim.scenario.schema import Scenario
@@ -113,7 +113,7 @@ def _losses(trials: "_Trials", changes: list[Change], figures: Summary) -> tuple
 
 
 def _traced_run(scenario: Scenario, on_progress: Progress) -> Result:
-    if scenario.simulation.engine == "analytic":
+    if not scenario.simulation.simulates:
         with scenario.locating_errors():
             raise ScenarioError("a closed form has no critical path. Use flow or chunk.", ("simulation", "engine"))
     needs_ops = scenario.simulation.trace in ("auto", "summary")

@@ -7,6 +7,7 @@ from fabricsim.api import run
 from fabricsim.errors import ScenarioError
 from fabricsim.jobs.forecast import Forecast
 from fabricsim.ranks.base import Cost
+from fabricsim.registry.engines import simulates
 from fabricsim.scenario.moments import moment_of
 from fabricsim.scenario.schema import Scenario
 from fabricsim.simulation.preparing import models_of, router_of
@@ -68,7 +69,7 @@ class EngineRuns:
 
     def _cost(self, profile: Profile) -> Cost:
         engine = self._scenario.simulation.engine
-        if profile not in self._costs and engine != "analytic":
+        if profile not in self._costs and simulates(engine):
             cost = repeat_cost(moment_of(self._scenario, [profile.packed()]), self.router)
             self._costs[profile] = cost._replace(chunk_hops=0.0) if engine == "flow" else cost
         return self._costs.get(profile, Cost())
@@ -85,7 +86,7 @@ class EngineRuns:
 
 def times_together_s(moment: Scenario, router: Router | None = None) -> list[float]:
     """Return the time of one repeat of each job of a moment, on the scenario's engine."""
-    if moment.simulation.engine != "analytic":
+    if moment.simulation.simulates:
         return steady_times_s(moment, router)
     # The model averages over the whole run, which must be long for the staggered starts not to count.
     jobs = [

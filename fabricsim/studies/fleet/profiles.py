@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from fabricsim.errors import ScenarioError, under_key
 from fabricsim.jobs.base import JobModel, model_of
-from fabricsim.ranks.placement import place_jobs
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.scenario.jobs.base import BaseJob
 from fabricsim.scenario.jobs.training import TrainingJob
 from fabricsim.scenario.moments import Tenant

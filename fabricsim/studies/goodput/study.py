@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.special import lambertw
 
 from fabricsim.errors import ScenarioError, under_key
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.network.engines import open_network
 from fabricsim.progress import Progress
 from fabricsim.ranks.base import RunContext
 from fabricsim.ranks.placed import PlacedJob
-from fabricsim.ranks.placement import place_jobs
 from fabricsim.recovery.gpu_assigner import GpuAssigner
 from fabricsim.recovery.model import damage_warnings, idle_gpus
 from fabricsim.recovery.policies import Policy
@@ -205,7 +205,7 @@ class Study:
 
     def _open_context(self) -> RunContext | None:
         scenario, settings = self._job.scenario, self._job.scenario.simulation
-        if settings.engine == "analytic":
+        if not settings.simulates:
             return None
         router = Router(build_fabric(scenario), scenario.fabric.routing_scheme, settings.seed)
         return RunContext(router.fabric, open_network(settings.engine, router, scenario, settings.seed, "summary"), 1.0)

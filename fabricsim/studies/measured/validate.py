@@ -7,6 +7,7 @@ import pandas as pd
 
 from fabricsim.errors import ScenarioError
 from fabricsim.progress import Progress
+from fabricsim.registry.engines import simulates
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.scenario.units import format_size
 from fabricsim.studies.common.batch import run_all
@@ -90,7 +91,7 @@ def validate(
     It takes those of the suites, by default all, whose source's name contains `source`.
     """
     chosen = dict.fromkeys(choose(name, SUITES, "suite") for name in suites or SUITES)
-    if (overrides or {}).get("simulation.engine") == "analytic" and "packets" in chosen:
+    if not simulates((overrides or {}).get("simulation.engine", "auto")) and "packets" in chosen:
         if suites:
             raise ScenarioError("the packets suite times each flow, which the analytic engine does not.")
         del chosen["packets"]

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from fabricsim.errors import ScenarioError
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.ranks.placed import PlacedJob
-from fabricsim.ranks.placement import place_jobs
 from fabricsim.results.plain import plain
 from fabricsim.scenario.jobs.serving import ServingJob
 from fabricsim.scenario.loading.load import load_scenario

@@ -15,9 +15,9 @@ from fabricsim.formats.jobs.megatron import (
     megatron_flags,
     reasons_to_leave_out,
 )
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.llm.megatron_rules import megatron_warnings
 from fabricsim.progress import Progress
-from fabricsim.ranks.placement import place_jobs
 from fabricsim.scenario.loading.load import load_scenario, run_overrides
 from fabricsim.scenario.schema import Scenario
 from fabricsim.simulation.idle_keys import untraced_warnings

@@ -8,7 +8,7 @@ import pytest
 
 import fabricsim
 from fabricsim.formats.jobs.megatron import megatron_environment, megatron_flags
-from fabricsim.ranks.placement import place_jobs
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.studies.plan.layouts import Choice, Layouts
 from tests.builders import model, scenario, summary, training

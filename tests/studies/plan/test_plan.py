@@ -5,7 +5,7 @@ from pytest import approx
 
 import fabricsim
 from fabricsim import ScenarioError
-from fabricsim.ranks.placement import place_jobs
+from fabricsim.jobs.placing import place_jobs
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.studies.plan.layouts import Choice, Layouts
 from tests.builders import LAYER_TIME, collective, first_job, leaf_spine, model, scenario, training
