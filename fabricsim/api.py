@@ -12,7 +12,7 @@ from fabricsim.progress import Progress
 from fabricsim.results.plain import plain
 from fabricsim.results.result import Result
 from fabricsim.scenario.loading.load import ScenarioLike, load_scenario, run_overrides
-from fabricsim.scenario.schema import price_warnings
+from fabricsim.scenario.slips import price_warnings
 
 if TYPE_CHECKING:
     from networkx import MultiDiGraph

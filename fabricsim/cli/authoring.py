@@ -1,6 +1,7 @@
 """`fabricsim init`, `catalog` and `schema`: help with writing a scenario."""
 
 import json
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ from fabricsim.text.names import find, quoted, suggest
 from fabricsim.text.packaged import packaged_text
 
 OutFile = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="The file to write.")]
+
+_WRAPPING: dict[str, Any] = {"width": 64, "break_long_words": False, "break_on_hyphens": False}
 
 
 def init(
@@ -61,7 +64,10 @@ def catalog(
         return
     for table, entries in found.items():
         if part is None:
-            rows = [(key, _fitted_share(entry), entry["source"]) for key, entry in entries.items()]
+            rows = [
+                (key, _fitted_share(entry), textwrap.fill(entry["source"], **_WRAPPING))
+                for key, entry in entries.items()
+            ]
             print_table(["name", "fitted figures", "source"], rows, f"{table}: {TABLES[table]}", labels=3)
         else:
             for key, entry in entries.items():

@@ -3,6 +3,7 @@
 import logging
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Iterable
 from typing import Annotated, NoReturn
@@ -62,7 +63,9 @@ def _program_with(commands: Iterable[str]) -> typer.Typer:
     )
     program.callback()(_program)
     for command in commands:
-        program.command(command)(pkgutil.resolve_name(f"fabricsim.cli.{COMMANDS[command]}"))
+        function = pkgutil.resolve_name(f"fabricsim.cli.{COMMANDS[command]}")
+        # Left to itself, the list of commands cuts each sentence short.
+        program.command(command, short_help=re.split(r"(?<=\.)\s", function.__doc__ or "")[0])(function)
     return program
 
 

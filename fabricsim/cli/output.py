@@ -81,7 +81,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
         typer.secho(_printable(title), bold=True)
     if any(headers):
         typer.secho("\n".join(texts[:heading_lines]), bold=True)
-        print(("─" if "utf" in (sys.stdout.encoding or "utf").lower() else "-") * cell_len(texts[0]))
+        print(("─" if "utf" in (sys.stdout.encoding or "utf").lower() else "-") * max(map(cell_len, texts)))
     print(*texts[heading_lines:], "", sep="\n")
 
 
@@ -96,7 +96,7 @@ def _aligned(line: Sequence[str], widths: Sequence[int], labels: int) -> str:
         text = line[index] if index < len(line) else ""
         padding = " " * (width - cell_len(text))
         cells.append(text + padding if index < labels else padding + text)
-    return "  ".join(cells)
+    return "  ".join(cells).rstrip()
 
 
 @contextmanager

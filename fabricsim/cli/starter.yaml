@@ -11,7 +11,7 @@ cluster:
 
 fabric:
   topology: rail-optimized        # or non-rail, rail-only, dragonfly-plus, torus
-  transport: roce                 # or infiniband, roce-lossy, tcp, ideal
+  transport: roce                 # or infiniband, uec, roce-lossy, tcp, ideal
   # switch_radix: 16              # small switches give even this cluster a spine
   # oversubscription: 3           # at the leaves, down:up
   # routing: adaptive             # or ecmp, static, spray

@@ -3,7 +3,7 @@
 import importlib
 import logging
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,7 +12,7 @@ from fabricsim.errors import Key, ScenarioError
 from fabricsim.registry.loading import import_installed_plugins, run_plugin_file
 from fabricsim.registry.plugin import Plugin
 from fabricsim.text.advice import LOAD_PLUGIN
-from fabricsim.text.names import choose, find
+from fabricsim.text.names import choose, find, squash
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,9 +32,13 @@ _has_sought_installed = False
 
 
 class Table(Generic[AnyEntry]):
-    """The entries of one kind. The files in its `homes` add the built-in ones, and are imported on first use."""
+    """The entries of one kind. The files in its `homes` add the built-in ones, and are imported on first use.
 
-    def __init__(self, what: str, *homes: str, takes_plugins: bool = True) -> None:
+    `hints` has a sentence for each name that people expect and that no one entry has, by its squashed spelling.
+    """
+
+    def __init__(self, what: str, *homes: str, takes_plugins: bool = True, hints: Mapping[str, str] = {}) -> None:
+        self._hints = hints
         self.what = what
         self._takes_plugins = takes_plugins
         self._homes_to_import = list(homes)
@@ -62,7 +66,8 @@ class Table(Generic[AnyEntry]):
         try:
             return self._all()[choose(name, [*other_choices, *self.names()], self.what, key)]
         except ScenarioError as error:
-            raise ScenarioError(error.message + (PLUGIN_ADVICE if self._takes_plugins else ""), key) from None
+            advice = self._hints.get(squash(str(name))) or (PLUGIN_ADVICE if self._takes_plugins else "")
+            raise ScenarioError(f"{error.message} {advice.strip()}".strip(), key) from None
 
     def names(self) -> list[str]:
         """Return the names in alphabetical order, whatever the order of registration."""

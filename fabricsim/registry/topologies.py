@@ -29,4 +29,10 @@ class Topology(Entry):
     form_by_rail: str | None = None  # the topology that `explain` tries in order to wire the same fabric by rail
 
 
-TOPOLOGIES: Table[Topology] = Table("topology", "fabricsim.topology.shapes")
+TOPOLOGIES: Table[Topology] = Table(
+    "topology",
+    "fabricsim.topology.shapes",
+    hints=dict.fromkeys(
+        ("fattree", "clos", "leafspine", "spineleaf"), "A fat tree, or Clos, is non-rail or rail-optimized."
+    ),
+)

@@ -40,7 +40,9 @@ class TransportKind(Entry):
         return self.when_full in ("drop", "trim")
 
 
-TRANSPORTS: Table[TransportKind] = Table("transport")
+TRANSPORTS: Table[TransportKind] = Table(
+    "transport", hints={"ethernet": "Ethernet carries roce, roce-lossy, tcp or uec."}
+)
 TRANSPORTS.add(TransportKind(name="ideal"))
 TRANSPORTS.add(
     TransportKind(

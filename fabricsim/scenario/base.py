@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 from pydantic.fields import FieldInfo
@@ -30,6 +30,8 @@ class Section(BaseModel):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    # What to write in place of keys that people expect, by squashed key.
+    expected_keys: ClassVar[Mapping[str, str]] = {}
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -45,7 +47,7 @@ class Section(BaseModel):
         respelled: dict[str, Any] = {}
         for written, value in data.items():
             if squash(str(written)) not in spellings:
-                raise _unknown_key(written, value, [key for key, _ in spellings.values()])
+                raise _unknown_key(written, value, cls)
             key, choices = spellings[squash(str(written))]
             if key in respelled:
                 raise ScenarioError(f"this key is given twice, once as {quoted(written)}. Keep one.", (key,))
@@ -82,13 +84,14 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for argument in get_args(annotation) for choice in _choices(argument)]
 
 
-def _unknown_key(written: object, value: object, keys: list[str]) -> ScenarioError:
+def _unknown_key(written: object, value: object, section: type[Section]) -> ScenarioError:
     if str(written)[:1].isdigit() and value is None:
         advice = "Inside { }, a comma ends a value: quote a number that has commas."
     elif ":" in str(written):
         advice = "Put a space after the colon."
     else:
-        advice = suggest(written, keys)
+        keys = [key for key, _ in _spellings(section).values()]
+        advice = section.expected_keys.get(squash(str(written))) or suggest(written, keys)
     return ScenarioError(f"unknown key. {advice}", (str(written)[:80],))
 
 

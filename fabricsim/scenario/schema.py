@@ -40,12 +40,6 @@ else:
     Job = Annotated[_ANY_JOB, by_kind(_ANY_JOB, "job")]
 
 
-def price_warnings(scenario: "Scenario") -> list[str]:
-    """Return a warning for each of a scenario's prices that looks like a slip."""
-    fabric = scenario.fabric
-    return fabric.prices.warnings(scenario.cluster.hardware.nic_bytes_per_s, fabric.switch_at("leaf"))
-
-
 def default_job_names(names_and_kinds: Sequence[tuple[str | None, str]]) -> tuple[str, ...]:
     """Return every job's name. One without a name goes by its kind, with its index if that is not enough."""
     uses = Counter(name or kind for name, kind in names_and_kinds)

@@ -6,7 +6,8 @@ from fabricsim.jobs.base import Figures, JobModel
 from fabricsim.jobs.forecast import Forecast
 from fabricsim.ranks.base import Outcome
 from fabricsim.scenario.nccl import unmodelled_warning
-from fabricsim.scenario.schema import Scenario, price_warnings
+from fabricsim.scenario.schema import Scenario
+from fabricsim.scenario.slips import slip_warnings
 from fabricsim.simulation.fatal_faults import fault_warnings
 from fabricsim.simulation.idle_keys import idle_key_warnings
 from fabricsim.simulation.nccl_warnings import nccl_warnings
@@ -37,7 +38,7 @@ def input_warnings(scenario: Scenario, models: list[JobModel[Any]], engine: str)
     of_jobs += [warning for model in models for warning in nccl_warnings(model.job)]
     of_jobs += idle_key_warnings(scenario, [model.job for model in models], engine)
     of_jobs += fault_warnings(scenario, [model.job for model in models])
-    of_jobs += price_warnings(scenario)
+    of_jobs += slip_warnings(scenario)
     return [unmodelled, *of_jobs] if unmodelled else of_jobs
 
 

@@ -24,6 +24,8 @@ MAX_PER_NODE = 1024
 class Cluster(Section):
     """The `cluster` section of a scenario: a node of the catalog, how many there are, and what differs from it."""
 
+    expected_keys = dict.fromkeys(("gpus", "numgpus"), "Give `nodes`, and `gpus_per_node` if it is not the node's own.")
+
     node: Annotated[str, in_catalog("nodes")]
     """A node of the catalog, such as dgx-h100."""
     nodes: Count | None = None

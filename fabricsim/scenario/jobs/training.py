@@ -62,6 +62,11 @@ class Ntp(Section):
 class TrainingJob(BaseJob):
     """The keys of a job that trains a model."""
 
+    expected_keys = dict.fromkeys(
+        ("dp", "dataparallel"),
+        "Data parallelism takes the GPUs that tp, pp and cp leave. Set the job's `gpus`, or `cluster.nodes`.",
+    )
+
     kind: Literal["training"]
     """Training steps of a model. The data-parallel degree is what the other degrees leave."""
     model: Model

@@ -1,15 +1,17 @@
 """Changes to single keys of a scenario, such as `jobs.0.tp=4`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fabricsim.errors import Key, ScenarioError, dotted
+from fabricsim.registry.job_kinds import JOB_KINDS
 from fabricsim.scenario.nccl import nccl_mapping
 from fabricsim.scenario.schema import Scenario, default_job_names
 from fabricsim.text.document import parse_document
 from fabricsim.text.names import find, quoted, squash, suggest
+from fabricsim.text.quantities import listed
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
@@ -68,18 +70,34 @@ def _resolve(data: Mapping[str, Any], path: str) -> Key:
         if name := (written if written in names else find(written, names)):
             return ("jobs", names.index(name), *rest[length:])
     options = names if under_jobs else [*Scenario.model_fields, *names]
-    raise ScenarioError(f"cannot set {path}: {rest[0]!r} is no section or job. {suggest(rest[0], options)}")
+    homes = [f"{home}.{'.'.join([key, *rest[1:]])}" for home, key in _homes_of(rest[0], data)]
+    advice = f"Did you mean {listed(homes)}?" if homes else suggest(rest[0], options)
+    raise ScenarioError(f"cannot set {path}: {rest[0]!r} is no section or job. {advice}")
+
+
+def _homes_of(written: str, data: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the path of each section and job that has such a key, with the key's spelling."""
+    sections: dict[str, Any] = {name: field.annotation for name, field in Scenario.model_fields.items()}
+    for index, job in enumerate(_jobs(data)):
+        if kind := find(_value_at(job, "kind"), JOB_KINDS.names()):
+            sections[f"jobs.{index}"] = JOB_KINDS[kind].section
+    for home, section in sections.items():
+        if key := find(written, (field.alias or name for name, field in getattr(section, "model_fields", {}).items())):
+            yield home, key
 
 
 def _job_names(data: Mapping[str, Any]) -> list[str]:
-    def get(mapping: Any, key: str) -> Any:
-        return (
-            mapping.get(find(key, map(str, mapping))) if isinstance(mapping, Mapping) else getattr(mapping, key, None)
-        )
+    named = [(str(_value_at(job, "name") or ""), str(_value_at(job, "kind")).lower()) for job in _jobs(data)]
+    return list(default_job_names(named))
 
-    jobs = get(data, "jobs")
-    listed = jobs if isinstance(jobs, list | tuple) else []
-    return list(default_job_names([(str(get(job, "name") or ""), str(get(job, "kind")).lower()) for job in listed]))
+
+def _jobs(data: Mapping[str, Any]) -> Sequence[Any]:
+    jobs = _value_at(data, "jobs")
+    return jobs if isinstance(jobs, list | tuple) else []
+
+
+def _value_at(held: Any, key: str) -> Any:
+    return held.get(find(key, map(str, held))) if isinstance(held, Mapping) else getattr(held, key, None)
 
 
 def _replaced(held: Any, key: Key, depth: int, value: Any) -> Any:

@@ -202,7 +202,10 @@ def _check_name_or_path(value: object, info: ValidationInfo) -> object:
     path = resolve_path(value, info)
     if not _is_config_path(str(value)):
         if isinstance(value, str) and not os.path.isfile(path / "config.json"):  # noqa: PTH113 (never raises)
-            return canonical_name("models", value)
+            try:
+                return canonical_name("models", value)
+            except ScenarioError as error:
+                raise ScenarioError(f"{error.message} Or give the path of its Hugging Face config.json.") from None
         path /= "config.json"
     _from_config(path)
     return str(path)

@@ -21,7 +21,7 @@ from fabricsim.studies.common.rounds import Rounds
 from fabricsim.studies.common.variants import check_positive, check_run_count
 from fabricsim.studies.design.advice import Advice
 from fabricsim.studies.design.candidates import Candidates, Trial
-from fabricsim.studies.design.choices import Choices
+from fabricsim.studies.design.choices import SEARCHED_KEYS, Choices
 from fabricsim.studies.design.limits import gpu_price_of, gpu_price_warnings, read_limits
 from fabricsim.studies.design.measuring import Measurer, check_jobs
 from fabricsim.studies.design.outcome import SIMULATED, failure_sentences, nothing_feasible, table_of_offers
@@ -166,6 +166,9 @@ def _search_warnings(choices: Choices, candidates: Candidates, unexplored: set[T
 
 def _assumptions(choices: Choices, engine: str, assumed_gpu_price_usd: float | None) -> list[str]:
     sentences = []
+    if choices.keys and (kept := [key for key in SEARCHED_KEYS if key not in choices.keys]):
+        fixed = listed(kept, most=None, conjunction="and")
+        sentences.append(f"The search kept {fixed} as the scenario has them. {FREE_ALL}.")
     if assumed_gpu_price_usd is not None:
         sentences.append(f"A GPU with its share of the node is assumed to cost {dollars(assumed_gpu_price_usd)}.")
     if None in dict(choices.scenario.fabric.prices).values():

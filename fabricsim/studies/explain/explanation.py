@@ -19,6 +19,7 @@ WORTH_DOING = 0.005
 LINKS_SHOWN = 5
 _CAUSES_TOLD = 4
 _CHANGES_TOLD = 5
+_MOSTLY_LEFT = 1.05
 _CAUSE_PHRASES = PART_PHRASES | {
     "slow-link": "a slow or dead link",
     "slow-gpu": "slow or dead GPUs",
@@ -124,7 +125,11 @@ class Explanation:
             if cause.link and (cause.link, cause.shared_by) in told:
                 where = f" Its worst link is again {cause.link}."
             told.add((cause.link, cause.shared_by))
-            yield f"{opening} {_phrase(cause.cause)}: {amount}.{where}"
+            # The path's own figure for such traffic, told just before, also holds what the other causes took.
+            phrase = _phrase(cause.cause)
+            if self.budget_s.get(cause.cause, 0.0) > _MOSTLY_LEFT * cause.time_s:
+                phrase = f"the rest of the {phrase.removeprefix('the ')}"
+            yield f"{opening} {phrase}: {amount}.{where}"
 
     def _losses(self) -> Iterator[str]:
         if "packing" not in set(self.changes["kind"]):

@@ -261,5 +261,7 @@ def _training_job(scenario: Scenario, name: str | None) -> int:
     return scenario.job_names.index(names[0] if name is None else choose(name, names, "training job"))
 
 
-def _best_first(row: Mapping[str, Any]) -> tuple[bool, bool, float, float]:
-    return not row["fits"], row["megatron_refuses"], row["step_time_s"], row["cost_usd"]
+def _best_first(row: Mapping[str, Any]) -> tuple[bool, bool, float, float, float]:
+    """Rank a layout. Where one link holds several to the same time, the one that is fastest without it leads."""
+    time_s = float(f"{row['step_time_s']:.4g}")
+    return not row["fits"], row["megatron_refuses"], time_s, row["cost_usd"], row["analytic_step_time_s"]
