@@ -10,6 +10,7 @@ from pytest import approx
 from fabricsim.network.flow import engine, promptness
 from fabricsim.network.paths import routed
 from fabricsim.simulation.steady_state import SteadyState
+from fabricsim.topology.links import Tier
 from tests.builders import collective, leaf_spine, model, scenario, summary, training
 from tests.network.rig import LINE_BYTES_PER_S, Rig
 
@@ -55,6 +56,27 @@ def test_flows_that_move_as_a_pack_take_the_time_of_separate_ones(monkeypatch, s
     monkeypatch.setattr(engine, "find_packs", lambda *given: None)
     assert any(found)
     assert packed_s == approx(summary(spec)["jobs"][0]["time_s"], rel=1e-3)
+
+
+@pytest.mark.parametrize("starts_at_s", [0.0, 1e-3])
+def test_a_flow_that_only_crosses_pcie_shares_it_with_one_whose_cable_was_its_bottleneck(starts_at_s):
+    rig = Rig("flow", 2, gpus_per_node=2, link_latency="0 s")
+    links, hca = rig.fabric.links, rig.fabric.gpu_hca[0]
+    pcie_bytes_per_s = links.rate_bytes_per_s[(links.src == 0) & (links.tier == Tier.PCIE)].item()
+    assert LINE_BYTES_PER_S < pcie_bytes_per_s < 2 * LINE_BYTES_PER_S
+    outward, looped = rig.start(rig.streams([(0, 2)], 1e9)), rig.streams([(0, 1)], 1e8)
+    looped.connections.dst_hca[:] = hca  # out to the HCA and straight back
+    rig.finish(outward, rig.start(looped, at_s=starts_at_s))
+    # Each has half of the PCIe link until the short one ends, by when the long one has sent as much.
+    assert rig.time_s == approx(2e8 / pcie_bytes_per_s + 9e8 / LINE_BYTES_PER_S, rel=1e-3)
+
+
+def test_looking_ahead_changes_no_result(monkeypatch):
+    job = training(model(8, 2048, 16, experts=8, top_k=2), 32, 2048, pp=4, ep=8, placement="random")
+    spec = scenario(16, 4, job, fabric=leaf_spine(16, 4), simulation={"trace": "summary"})
+    plain = summary(spec)
+    monkeypatch.setattr(engine, "_MOST_EDGES_IN_CACHE", 0)
+    assert summary(spec) == plain
 
 
 @pytest.mark.parametrize(

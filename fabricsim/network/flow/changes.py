@@ -1,4 +1,4 @@
-"""Kernels for faults: resources that change capacity, and variables that move to other resources."""
+"""Kernels for rare changes: resources that change capacity, and variables that move to other resources or gain some."""
 
 import math
 
@@ -7,7 +7,6 @@ from fabricsim.network.flow import disturbances, resources
 from fabricsim.network.flow.state import Rates
 from fabricsim.network.runtime.rows import as_views
 from fabricsim.network.runtime.tables import Records
-from fabricsim.topology.links import NONE
 
 
 @kernel
@@ -19,10 +18,9 @@ def set_capacities(rates: Rates, changes: Records, now_s: float) -> None:
     for row in range(len(changes)):
         resource = views.resources[changes[row].id]
         resource.capacity = changes[row].capacity
-        index = resources.next_live_edge(views, resource, NONE)
-        while index != NONE:
-            disturbances.choose(views, views.edges[index].variable)
-            index = resources.next_live_edge(views, resource, index)
+        resources.drop_ended_users(views, resource)
+        for place in range(resource.first_user, resource.first_user + resource.user_count):
+            disturbances.choose(views, views.users[place].variable)
     for place in range(solver.chosen_count):
         variable = views.variables[views.chosen[place].id]
         if variable.disturbances:
@@ -51,10 +49,25 @@ def move_variables(rates: Rates, first_variable: int, models: Records, now_s: fl
             disturbances.catch_up(variable, now_s)
             disturbances.choose(views, first_variable + row)
             resources.remove_variable(views, variable, now_s)
+        for index in range(variable.first_edge, variable.end_edge):
+            if views.edges[index].is_listed:
+                resources.drop_ended_users(views, views.resources[views.edges[index].resource])
         variable.left_bytes *= model.amount_bytes / variable.amount_bytes
         variable.amount_bytes, variable.max_rate, variable.tail_s = model.amount_bytes, model.max_rate, model.tail_s
         variable.first_edge, variable.end_edge = model.first_edge, model.end_edge
         variable.slowest_link = model.slowest_link
         if was_draining:
             variable.drain_event_s = math.inf
-            resources.add_variable(views, variable, now_s)
+            resources.add_variable(views, first_variable + row, now_s)
+
+
+@kernel
+def reveal_edges(rates: Rates, hidden: Records) -> None:
+    """Give variables the edges that were hidden behind their own. `hidden` has the fields `id` and `edge_count`."""
+    views = as_views(rates)
+    for row in range(len(hidden)):
+        variable = views.variables[hidden[row].id]
+        first_hidden = variable.end_edge
+        variable.end_edge += hidden[row].edge_count
+        if variable.is_draining:
+            resources.load_edges(views, hidden[row].id, first_hidden, 0.0)

@@ -22,10 +22,9 @@ import math
 import numpy as np
 
 from fabricsim.jit import inlined_step, step
-from fabricsim.network.flow.resources import next_live_edge, note_change
+from fabricsim.network.flow.resources import note_change
 from fabricsim.network.flow.state import Rates
 from fabricsim.network.runtime.tables import Record
-from fabricsim.topology.links import NONE
 
 _LEAST_WAIT_SHARE = 0.25  # of the wait that its duration allows, however little time remains
 _SAMPLED_SHARES = 0.5, 0.05, 4.0  # of its duration, its cycle and its remaining time
@@ -77,11 +76,11 @@ def _set_time_to_learn(rates: Rates, variable_id: int, longest_s: float) -> None
 def disturb_those_held_back(rates: Rates, resource_id: int, since_s: float, disturber_s: float) -> None:
     """Disturb the variables whose bottleneck is this resource."""
     resource, solves = rates.resources[resource_id], rates.solver[0].solves
-    index = NONE
+    place = resource.first_user - 1
     for _ in range(resource.held_back):
         while True:
-            index = next_live_edge(rates, resource, index)
-            variable_id = rates.edges[index].variable
+            place += 1
+            variable_id = rates.users[place].variable
             if rates.variables[variable_id].bottleneck == resource_id:
                 break
         if rates.variables[variable_id].chosen_in != solves:

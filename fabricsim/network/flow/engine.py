@@ -8,13 +8,24 @@ import numpy as np
 
 from fabricsim.arrays import Floats
 from fabricsim.network.flow import promptness
-from fabricsim.network.flow.changes import move_variables, set_capacities
+from fabricsim.network.flow.changes import move_variables, reveal_edges, set_capacities
 from fabricsim.network.flow.exposure import Exposure, Usage
 from fabricsim.network.flow.kernel import advance
 from fabricsim.network.flow.limits import unmodelled_effects
 from fabricsim.network.flow.packs import find_packs
+from fabricsim.network.flow.shadows import Shadows
 from fabricsim.network.flow.slow_spells import SlowSpells
-from fabricsim.network.flow.state import FILLING, RESOURCE, RESOURCE_NOTE, RIVAL, FlowState, Rates
+from fabricsim.network.flow.state import (
+    AGENDA,
+    CONTENDED_EDGE,
+    FILLING,
+    RESOURCE,
+    RESOURCE_NOTE,
+    RIVAL,
+    SOON_ROWS,
+    FlowState,
+    Rates,
+)
 from fabricsim.network.flow.variables import Variables
 from fabricsim.network.paths.fluid import Fluid, as_fluid
 from fabricsim.network.paths.link_resources import LinkResources
@@ -27,10 +38,10 @@ from fabricsim.network.runtime.report import Report
 from fabricsim.network.runtime.settings import EngineSettings
 from fabricsim.network.runtime.tables import Records, new_records, record_type
 from fabricsim.network.runtime.transfer import Copy
-from fabricsim.topology.links import NONE
 
 # The weight of one priority over the next, and at most that of the highest over the lowest, which rounding limits.
 _PRIORITY_STEP, _PRIORITY_RANGE = 1e5, 1e11
+_MOST_EDGES_IN_CACHE = 200_000
 _CAPACITY_CHANGE = record_type(capacity="f8", id="i4")
 
 
@@ -42,19 +53,20 @@ class FlowNetwork(CompiledNetwork):
     def __init__(self, link_resources: LinkResources, settings: EngineSettings) -> None:
         super().__init__(link_resources, settings)
         self.programs = ProgramRunner(self)
-        self._solver, self._newest_event = promptness.new_solver(settings.exact), new_records(EVENT, 1)
+        self._solver = promptness.new_solver(settings.exact)
+        self._soon, self._agenda = new_records(EVENT, SOON_ROWS), new_records(AGENDA, 1)
         capacities, count = link_resources.bytes_per_s, len(link_resources.bytes_per_s)
         self._resources = self._trunks.view(RESOURCE)
-        self._resources.capacity, self._resources.s_per_byte = capacities, 1 / np.maximum(capacities, 1.0)
-        self._resources.first_edge = NONE
+        self._resources.capacity = capacities
         self._resource_notes = new_records(RESOURCE_NOTE, count)  # most are never written, and so take no memory
         bundles = np.arange(link_resources.link_count, count)
         self._resource_notes.to_link[bundles] = link_resources.link_of_resource[bundles] - bundles
-        self._tables = Variables()
         self._scratch: dict[str, Records] = {}
         self._slow_spells = SlowSpells(link_resources.link_count)
         # Only a run with timed faults moves variables. It has no packs, so its variables are numbered like its groups.
         self._has_timed_faults = bool(link_resources.outages.timed_links().any())
+        hides_edges = not (settings.exact or self._has_timed_faults)
+        self._tables = Variables(self._resources, Shadows(link_resources) if hides_edges else None)
         self._variable_of_stream = np.zeros(0, np.int64)
         self._models: WeakKeyDictionary[Routed, dict[Copy, Records]] = WeakKeyDictionary()
         self._first_variable: dict[Copy, int] = {}
@@ -142,23 +154,27 @@ class FlowNetwork(CompiledNetwork):
     def _kernel_state(self, books: Ledger, margin: int) -> FlowState:
         promptness.relax_if_costly(self._solver)
         tables, resource_count = self._tables, len(self._resources)
-        variable_count = tables.variables.used + 1
+        variable_count, hidden = tables.variables.used + 1, tables.take_edges_to_reveal()
         rates = Rates(
             solver=self._solver,
             variables=tables.variables.rows,
             edges=tables.edges.rows,
             resources=self._resources,
+            users=tables.users(),
             resource_notes=self._resource_notes,
             fillings=self._scratch_table("fillings", FILLING, resource_count),
             chosen=self._scratch_table("chosen", ITEM, variable_count),
-            contended=self._scratch_table("contended", ITEM, tables.edges.used + 1),
+            contended=self._scratch_table("contended", CONTENDED_EDGE, tables.edges.used + 1),
             changed=self._scratch_table("changed", ITEM, variable_count),
             touched=self._scratch_table("touched", ITEM, resource_count),
             freed=self._scratch_table("freed", ITEM, resource_count),
             rivals=self._scratch_table("rivals", RIVAL, variable_count),
             levels=self._scratch_table("levels", EVENT, 2 * variable_count + tables.edges.used),
         )
-        events = self._events.rows, self._newest_event
+        if len(hidden):
+            self._call_kernel(reveal_edges, rates, hidden)
+        self._agenda.looks_ahead = tables.edges.used > _MOST_EDGES_IN_CACHE
+        events = self._events.rows, self._soon, self._agenda
         return FlowState(books, *events, rates, self.programs.tables(), tables.task_variables.rows)
 
     def _scratch_table(self, name: str, dtype: np.dtype[np.record], rows: int) -> Records:

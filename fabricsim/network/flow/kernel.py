@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from fabricsim.jit import inlined_step, kernel, step
-from fabricsim.network.flow import disturbances, events, resources, solver
+from fabricsim.network.flow import disturbances, events, lookahead, resources, solver
 from fabricsim.network.flow.state import FlowState
 from fabricsim.network.programs import interpreter
 from fabricsim.network.runtime import ledger
@@ -30,7 +30,8 @@ def advance(state: FlowState, now_s: float, until_s: float, arrival_count: int) 
         if not has_room or plan.credit < 0:
             status = ledger.NEEDS_ROOM
             break
-        if totals.event_count and views.events[0].key <= totals.now_s:
+        next_s = events.next_time_s(views)
+        if next_s <= totals.now_s:
             _handle_next_event(views)
         elif totals.first_freed != NONE:
             interpreter.hear_of_release(views.programs, books)
@@ -40,14 +41,12 @@ def advance(state: FlowState, now_s: float, until_s: float, arrival_count: int) 
             _take_seat(views)
         elif plan.chosen_count or plan.due_s <= totals.now_s:
             _rebalance(views)
-        elif views.newest_event[0].amount:
-            events.file_newest(views)
-        elif ledger.is_due(books, views.events, until_s):
-            totals.now_s = views.events[0].key
+        elif next_s <= until_s and next_s < math.inf and not totals.release_count:  # after a release SimPy must act
+            totals.now_s = next_s
         else:
             status = ledger.CAUGHT_UP
             break
-    return ledger.end_call(books, views.events, status)
+    return status, totals.now_s, events.next_time_s(views), totals.release_count
 
 
 @inlined_step
@@ -61,13 +60,15 @@ def _resume_process(state: FlowState) -> None:
 def _take_seat(state: FlowState) -> None:
     seat, now_s = ledger.take_next_seat(state.ledger), state.ledger.totals[0].now_s
     plan, is_overlapped = state.rates.solver[0], interpreter.was_issued(state.programs, seat)
+    if state.agenda[0].looks_ahead:
+        lookahead.before_seat(state, seat)
     for item in range(seat.first_task, seat.first_task + seat.task_count):
         task_id = state.ledger.items[item].id
-        task, variable_id = state.ledger.tasks[task_id], state.task_variables[task_id].id
-        if task.seated + 1 == task.seat_count:
-            resources.prefetch_resources(state.rates, variable_id + 1)  # the next is likely to start with it
+        if state.agenda[0].looks_ahead and item + 1 < seat.first_task + seat.task_count:
+            lookahead.before_task(state, state.ledger.items[item + 1].id)
         if not ledger.is_last_to_arrive(state.ledger, task_id):
             continue
+        variable_id = state.task_variables[task_id].id
         variable = state.rates.variables[variable_id]
         variable.idle_s = max(now_s - variable.updated_s, 0.0)
         variable.is_overlapped = is_overlapped
@@ -75,7 +76,7 @@ def _take_seat(state: FlowState) -> None:
         plan.credit += plan.earned_per_edge * (variable.end_edge - variable.first_edge)
         variable.left_bytes, variable.started_s, variable.updated_s = variable.amount_bytes, now_s, now_s
         variable.drain_event_s = math.inf
-        if resources.add_variable(state.rates, variable, now_s):
+        if resources.add_variable(state.rates, variable_id, now_s):
             _expect_drain(state, variable_id)
         else:
             variable.is_new = True
@@ -102,12 +103,12 @@ def _rebalance(state: FlowState) -> None:
 def _handle_next_event(state: FlowState) -> None:
     """A SOLVE_IS_DUE event needs no handling: it only brings the clock to that time."""
     time_s, kind, subject = events.take_next(state)
+    if state.agenda[0].looks_ahead:
+        lookahead.before_events(state)
     if kind == events.PROCESS_WAKES:
         interpreter.make_ready(state.programs, subject)
         return
-    variable, following = state.rates.variables[subject], state.events[0]
-    if state.ledger.totals[0].event_count and following.kind <= events.LANDS:
-        resources.prefetch_resources(state.rates, following.subject)
+    variable = state.rates.variables[subject]
     if kind == events.LANDS:
         slowest = variable.last_bottleneck
         link = variable.slowest_link if slowest == NONE else slowest + state.rates.resource_notes[slowest].to_link

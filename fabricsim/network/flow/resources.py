@@ -1,48 +1,46 @@
 """Which variables are on each resource, and what they put on it.
 
-An edge stays in its resource's list after its variable ends, until a walk of the list passes it. Most variables run
-many times, and so start and end without writing to any edge.
+A variable stays among a resource's users after it ends, until a solve next looks at them. Most variables run many
+times, and so start and end without writing to any list.
 """
 
 import math
 
+import numpy as np
+
 from fabricsim.jit import inlined_step, step
-from fabricsim.network.flow.state import UNLISTED, Rates
-from fabricsim.network.runtime.prefetch import prefetch
+from fabricsim.network.flow.state import Rates
 from fabricsim.network.runtime.tables import Record
 from fabricsim.topology.links import NONE
 
 ROUNDING = 1e-9
-_MOST_PREFETCHED = 32
 _IDLE_SHARE = 1e-11  # of a capacity; a smaller demand is what rounding has left
 
 
 @inlined_step
-def prefetch_resources(rates: Rates, variable_id: int) -> None:
-    """Ask for the rows of the resources that a variable crosses, if there is such a variable."""
-    if variable_id < len(rates.variables):
-        variable = rates.variables[variable_id]
-        for index in range(variable.first_edge, min(variable.end_edge, variable.first_edge + _MOST_PREFETCHED)):
-            prefetch(rates.resources[rates.edges[index].resource])
-
-
-@inlined_step
-def add_variable(rates: Rates, variable: Record, now_s: float) -> bool:
+def add_variable(rates: Rates, variable_id: int, now_s: float) -> bool:
     """Put a variable on its resources at its own limit, and return whether it fits there."""
+    variable = rates.variables[variable_id]
     variable.bottleneck = variable.last_bottleneck = NONE
     variable.limit, variable.booked_bytes, variable.is_draining = variable.max_rate, variable.left_bytes, True
     if rates.solver[0].has_faults:
         find_limit(rates, variable)
-    limit, fits = variable.limit, True
-    variable.rate = limit
-    for index in range(variable.first_edge, variable.end_edge):
+    variable.rate = variable.limit
+    return load_edges(rates, variable_id, variable.first_edge, now_s)
+
+
+@inlined_step
+def load_edges(rates: Rates, variable_id: int, first_edge: int, now_s: float) -> bool:
+    """Put a variable on the resources of its edges from this one on, and return whether it fits there."""
+    variable = rates.variables[variable_id]
+    limit, rate, fits = variable.limit, variable.rate, True
+    for index in range(first_edge, variable.end_edge):
         edge = rates.edges[index]
-        resource, load = rates.resources[edge.resource], edge.weight * limit
-        if edge.next == UNLISTED:
-            edge.next, resource.first_edge = resource.first_edge, index
+        resource = rates.resources[edge.resource]
+        _list_as_user(rates, variable_id, index)
         resource.booked_s = max(resource.booked_s, now_s * (resource.demand == 0))
-        resource.demand += load
-        resource.load += load
+        resource.demand += edge.weight * limit
+        resource.load += edge.weight * rate
         fits &= resource.load <= resource.capacity * (1 + ROUNDING)
     return fits
 
@@ -56,10 +54,10 @@ def remove_variable(rates: Rates, variable: Record, now_s: float) -> float:
     for index in range(variable.first_edge, variable.end_edge):
         edge = rates.edges[index]
         resource = rates.resources[edge.resource]
-        demand = resource.demand - edge.weight * limit
-        in_use = demand * resource.s_per_byte > _IDLE_SHARE  # an idle resource forgets its rounding errors
+        demand, capacity = resource.demand - edge.weight * limit, max(resource.capacity, 1.0)
+        in_use = demand > _IDLE_SHARE * capacity  # an idle resource forgets its rounding errors
         resource.demand, resource.load = demand * in_use, (resource.load - edge.weight * rate) * in_use
-        resource.booked_s += sent_bytes * edge.weight * resource.s_per_byte
+        resource.booked_s += sent_bytes * edge.weight / capacity
         carried_s = max(carried_s, resource.booked_s)
         if resource.held_back:
             note_room(rates, edge.resource, now_s, now_s - variable.started_s)
@@ -80,10 +78,7 @@ def unpack(rates: Rates, pack: Record) -> None:
         member.bottleneck = member.last_bottleneck = NONE
         note_change(rates, member_id)
         for index in range(member.first_edge, member.end_edge):
-            edge = rates.edges[index]
-            if edge.next == UNLISTED:
-                resource = rates.resources[edge.resource]
-                edge.next, resource.first_edge = resource.first_edge, index
+            _list_as_user(rates, member_id, index)
 
 
 @inlined_step
@@ -98,20 +93,28 @@ def set_bottleneck(rates: Rates, variable: Record, resource_id: int) -> None:
 
 
 @inlined_step
-def next_live_edge(rates: Rates, resource: Record, previous: int) -> int:
-    """Return the resource's next edge whose variable is running, or NONE. A `previous` of NONE gives the first."""
-    index = resource.first_edge if previous == NONE else rates.edges[previous].next
-    while index != NONE:
-        edge = rates.edges[index]
-        variable = rates.variables[edge.variable]
-        if variable.is_draining and variable.first_edge <= index < variable.end_edge:
-            break
-        index, edge.next = edge.next, UNLISTED
-        if previous == NONE:
-            resource.first_edge = index
+def _list_as_user(rates: Rates, variable_id: int, edge_id: int) -> None:
+    edge = rates.edges[edge_id]
+    if not edge.is_listed:
+        resource = rates.resources[edge.resource]
+        user = rates.users[resource.first_user + resource.user_count]
+        user.weight, user.variable, user.edge, edge.is_listed = edge.weight, variable_id, edge_id, True
+        resource.user_count += 1
+
+
+@inlined_step
+def drop_ended_users(rates: Rates, resource: Record) -> None:
+    """Leave only running variables in a resource's list."""
+    place, end = np.int64(resource.first_user), resource.first_user + resource.user_count
+    while place < end:
+        user = rates.users[place]
+        if rates.variables[user.variable].is_draining:
+            place += 1
         else:
-            rates.edges[previous].next = index
-    return int(index)
+            end -= 1
+            rates.edges[user.edge].is_listed = False
+            rates.users[place] = rates.users[end]
+    resource.user_count = end - resource.first_user
 
 
 @inlined_step

@@ -22,7 +22,7 @@ from fabricsim.network.flow.disturbances import (
     disturb_those_held_back,
     drain_time_s,
 )
-from fabricsim.network.flow.resources import ROUNDING, next_live_edge, note_change, set_bottleneck, unpack
+from fabricsim.network.flow.resources import ROUNDING, drop_ended_users, note_change, set_bottleneck, unpack
 from fabricsim.network.flow.state import Rates
 from fabricsim.network.runtime import heap
 from fabricsim.network.runtime.tables import Record
@@ -75,8 +75,9 @@ def _start_rising(rates: Rates, variable_id: int) -> None:
     solver.credit -= solver.cost_per_edge * (variable.end_edge - variable.first_edge)
     _list_contended_edges(rates, variable)
     for place in range(variable.first_contended, variable.end_contended):
-        edge = rates.edges[rates.contended[place].id]
-        filling, weight = _touch(rates, edge.resource), edge.weight
+        edge = rates.contended[place]
+        edge.filling = _touch(rates, edge.resource)
+        filling, weight = rates.fillings[edge.filling], edge.weight
         filling.spare += weight * rate
         filling.weight += weight
         filling.highest_limit = max(filling.highest_limit, limit)
@@ -92,14 +93,15 @@ def _list_contended_edges(rates: Rates, variable: Record) -> None:
     solver = rates.solver[0]
     variable.first_contended = count = solver.contended_count
     for index in range(variable.first_edge, variable.end_edge):
-        resource = rates.resources[rates.edges[index].resource]
-        rates.contended[count].id = index
+        edge, listed = rates.edges[index], rates.contended[count]
+        listed.weight, listed.resource, resource = edge.weight, edge.resource, rates.resources[edge.resource]
         count += resource.demand > resource.capacity * (1 + ROUNDING)
     variable.end_contended = solver.contended_count = count
 
 
 @inlined_step
-def _touch(rates: Rates, resource_id: int) -> Record:
+def _touch(rates: Rates, resource_id: int) -> int:
+    """Give a resource its part in the solve, if it has none yet, and return that filling."""
     solver, resource = rates.solver[0], rates.resources[resource_id]
     if resource.filling >= solver.filling_count or rates.fillings[resource.filling].resource != resource_id:
         resource.filling = solver.filling_count
@@ -112,7 +114,7 @@ def _touch(rates: Rates, resource_id: int) -> Record:
         filling.is_touched = True
         rates.touched[solver.touched_count].id = resource.filling
         solver.touched_count += 1
-    return filling
+    return int(resource.filling)
 
 
 @inlined_step
@@ -179,26 +181,23 @@ def _slow_down_rivals(rates: Rates, filling: Record, lowest_level: float) -> tup
     solver, resource = rates.solver[0], rates.resources[filling.resource]
     margin, count, rising_pack = 1 + solver.tolerance, 0, NONE
     since_s, disturber_s = 0.0, math.inf
-    index = next_live_edge(rates, resource, NONE)
-    while index != NONE:
-        edge = rates.edges[index]
-        variable = rates.variables[edge.variable]
+    drop_ended_users(rates, resource)
+    for place in range(resource.first_user, resource.first_user + resource.user_count):
+        user, rival = rates.users[place], rates.rivals[count]
+        variable = rates.variables[user.variable]
         if variable.is_rising:
             since_s = max(since_s, variable.updated_s)
             disturber_s = min(disturber_s, drain_time_s(variable) - variable.started_s)
-            if variable.first_member < variable.end_member:
-                rising_pack = edge.variable
-        elif variable.rate > lowest_level * margin and variable.chosen_in != solver.solves:
-            rival = rates.rivals[count]
-            rival.rate, rival.weight, rival.variable = variable.rate, edge.weight, edge.variable
-            count += 1
-        index = next_live_edge(rates, resource, index)
+            if variable.is_pack:
+                rising_pack = user.variable
+        rival.rate, rival.weight, rival.variable = variable.rate, user.weight, user.variable
+        count += (variable.rate > lowest_level * margin) & (variable.chosen_in != solver.solves)
     level, count = _level_with_rivals(rates, filling, count, margin)
     if rising_pack != NONE and rates.variables[rising_pack].limit > level * (1 + ROUNDING):
         return level, rising_pack
     for place in range(count):
         variable = rates.variables[rates.rivals[place].variable]
-        if variable.first_member < variable.end_member:
+        if variable.is_pack:
             return level, rates.rivals[place].variable
     for place in range(count):
         disturb(rates, rates.rivals[place].variable, since_s, disturber_s)
@@ -238,12 +237,10 @@ def _unpack(rates: Rates, pack_id: int) -> int:
 
 @inlined_step
 def _fix_all_on(rates: Rates, filling: Record, level: float) -> int:
-    """The walk ends with the last rising variable. No rate changes before it does, for that would walk lists too."""
-    resource, count, index = rates.resources[filling.resource], 0, NONE
-    while count < filling.rising_count:
-        index = next_live_edge(rates, resource, index)
-        rates.rivals[count].variable = rates.edges[index].variable
-        count += rates.variables[rates.edges[index].variable].is_rising
+    resource, count = rates.resources[filling.resource], 0
+    for place in range(resource.first_user, resource.first_user + resource.user_count):
+        rates.rivals[count].variable = variable_id = rates.users[place].variable
+        count += rates.variables[variable_id].is_rising
     for place in range(count):
         variable = rates.variables[rates.rivals[place].variable]
         _fix(rates, variable, min(level, variable.limit))
@@ -262,9 +259,8 @@ def _fix(rates: Rates, variable: Record, rate: float) -> None:
         for index in range(variable.first_edge, variable.end_edge):
             rates.resources[rates.edges[index].resource].load += rates.edges[index].weight * change
     for place in range(variable.first_contended, variable.end_contended):
-        edge = rates.edges[rates.contended[place].id]
-        resource = rates.resources[edge.resource]
-        filling = rates.fillings[resource.filling]
+        edge = rates.contended[place]
+        resource, filling = rates.resources[edge.resource], rates.fillings[edge.filling]
         filling.spare -= edge.weight * rate
         filling.rising_count -= 1
         filling.weight = filling.weight - edge.weight if filling.rising_count else 0.0

@@ -1,22 +1,18 @@
 """The flow kernel's tables.
 
-A *variable* is a rate group. At rate x it puts `weight × x` on the resource of each of its *edges*. Edges are chained
-into a list for each resource. A *pack* is a variable that stands for many, its members, for as long as none of them
-is held back.
+A *variable* is a rate group. At rate x it puts `weight × x` on the resource of each of its *edges*. Each resource lists
+its *users*. A *pack* is a variable that stands for many, its members, for as long as none of them is held back.
 """
 
 from typing import NamedTuple
 
 from fabricsim.network.programs.state import Programs
 from fabricsim.network.runtime.ledger import Ledger
-from fabricsim.network.runtime.tables import Records, record_type
+from fabricsim.network.runtime.tables import Records, in_whole_lines, record_type
 from fabricsim.network.runtime.trunks import COUNT_BYTES
 
-# An edge's `next` while it is in no list.
-UNLISTED = -2
-
 # The fields that a walk of a resource's list reads come first, to share a cache line.
-VARIABLE = record_type(
+_VARIABLE_FIELDS = record_type(
     rate="f8",
     chosen_in="i8",  # the last solve that took it in
     first_edge="i4",
@@ -24,21 +20,22 @@ VARIABLE = record_type(
     bottleneck="i4",  # the resource that holds it below its limit, or NONE
     is_draining="?",
     is_rising="?",  # in the solve under way
-    is_new="?",  # it has started, and waits for its first solve
+    is_pack="?",
     is_changed="?",  # listed in `changed`
-    is_overlapped="?",  # its ranks issued it and went on, so a delay to it is seldom a delay to them
     left_bytes="f8",  # as of updated_s
     updated_s="f8",
     started_s="f8",
+    solve_s="f8",  # when it must next be solved for; infinite while nothing has disturbed it
     idle_s="f8",  # between its last run and this one
     limit="f8",  # alone on the fabric as it is now
-    solve_s="f8",  # when it must next be solved for; infinite while nothing has disturbed it
     disturbed_sum_s="f8",  # the sum of the times of the disturbances that it has yet to learn of
     disturbances="i4",
     patience="f4",  # how many durations of a disturber it may wait
     last_bottleneck="i4",
     first_contended="i4",  # its rows of `contended`, in the solve under way
     end_contended="i4",
+    is_new="?",  # it has started, and waits for its first solve
+    is_overlapped="?",  # its ranks issued it and went on, so a delay to it is seldom a delay to them
     solve_event_s="f8",  # of its one live SOLVE event
     drain_event_s="f8",  # of its one live DRAINS event, which may be early but is never late
     max_rate="f8",  # alone on a healthy fabric
@@ -52,7 +49,9 @@ VARIABLE = record_type(
     first_member="i4",
     end_member="i4",
 )
-EDGE = record_type(weight="f8", resource="i4", variable="i4", next="i4")
+VARIABLE = in_whole_lines(_VARIABLE_FIELDS)
+EDGE = record_type(weight="f8", resource="i4", is_listed="?")  # among its resource's users
+USER = record_type(weight="f8", variable="i4", edge="i4")
 # It shares its row with the link's counts of flows, which a start or an end reads too.
 RESOURCE = record_type(
     trunk_counts=f"({COUNT_BYTES},)u1",
@@ -60,8 +59,8 @@ RESOURCE = record_type(
     load="f8",
     demand="f8",  # its load with every variable at its own limit
     booked_s="f8",  # by when it could have carried all that has ended on it since it was last idle
-    s_per_byte="f4",  # when healthy
-    first_edge="i4",
+    first_user="i4",
+    user_count="i4",
     held_back="i4",  # how many variables it is the bottleneck of
     filling="i4",  # in the last solve that it had a part in
 )
@@ -84,6 +83,7 @@ FILLING = record_type(
     is_touched="?",  # listed in `touched`
     has_let_go="?",  # those it held back have been disturbed
 )
+CONTENDED_EDGE = record_type(weight="f8", resource="i4", filling="i4")
 RIVAL = record_type(rate="f8", weight="f8", variable="i4")
 SOLVER = record_type(
     now_s="f8",
@@ -110,6 +110,16 @@ SOLVER = record_type(
     freed_count="i8",
     level_count="i8",
 )
+SOON_ROWS = 16  # a power of two
+AGENDA = record_type(
+    first_soon="i8",  # counted without end
+    soon_count="i8",
+    newest_s="f8",  # of the event that waits outside the heap
+    newest_kind="i8",
+    newest_subject="i8",
+    newest_amount="i8",
+    looks_ahead="?",  # worth its cost once the tables outgrow the cache
+)
 
 
 class Rates(NamedTuple):
@@ -119,6 +129,7 @@ class Rates(NamedTuple):
     variables: Records
     edges: Records
     resources: Records
+    users: Records
     resource_notes: Records
     fillings: Records
     chosen: Records  # the variables being solved for
@@ -134,8 +145,9 @@ class FlowState(NamedTuple):
     """All the tables of the flow kernel."""
 
     ledger: Ledger
-    events: Records
-    newest_event: Records  # one row, which is not yet in the heap
+    events: Records  # a heap of the later ones
+    soon: Records  # a ring of the earliest events
+    agenda: Records  # one row
     rates: Rates
     programs: Programs
     task_variables: Records  # by task of the ledger: the variable that starts it

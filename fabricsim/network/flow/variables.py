@@ -7,13 +7,16 @@ import numpy as np
 
 from fabricsim.arrays import Bools, Floats, Ints, concatenated_ranges, row_of_each_item, starts_from_counts
 from fabricsim.network.flow.packs import Packs
-from fabricsim.network.flow.state import EDGE, UNLISTED, VARIABLE
+from fabricsim.network.flow.shadows import Shadows
+from fabricsim.network.flow.state import EDGE, VARIABLE
+from fabricsim.network.flow.users import UserBlocks
 from fabricsim.network.paths.fluid import Fluid
 from fabricsim.network.paths.loads import Loads
 from fabricsim.network.runtime.ledger import ITEM
-from fabricsim.network.runtime.tables import Records, Table
+from fabricsim.network.runtime.tables import Records, Table, record_type
 from fabricsim.topology.links import NONE
 
+_HIDDEN = record_type(id="i4", edge_count="i4")
 # One that has never run has not been idle either.
 _AT_REST = {
     "updated_s": math.inf,
@@ -28,8 +31,28 @@ _AT_REST = {
 class Variables:
     """The tables of variables and edges, and the variable that starts each task of the ledger."""
 
-    def __init__(self) -> None:
+    def __init__(self, resources: Records, shadows: Shadows | None) -> None:
         self.variables, self.edges, self.task_variables = Table(VARIABLE), Table(EDGE), Table(ITEM)
+        self._shadows = shadows
+        self._hidden = Table(_HIDDEN)
+        self._users = UserBlocks(resources)
+        self._new_edges: list[Ints] = []  # the resources of those that have no room among the users yet
+
+    def users(self) -> Records:
+        """Return the table of users, with room for every edge that is not hidden."""
+        if self._new_edges:
+            self._users.make_room(np.concatenate(self._new_edges))
+            self._new_edges.clear()
+        return self._users.table.rows
+
+    def take_edges_to_reveal(self) -> Records:
+        """Once the shadows have ended, return the variables that still have hidden edges, and how many each has."""
+        hidden = self._hidden.rows[: 0 if self._shadows else self._hidden.used]
+        if len(hidden):
+            edges = concatenated_ranges(self.variables.column("end_edge")[hidden.id], hidden.edge_count)
+            self._new_edges.append(self.edges.column("resource")[edges])
+            self._hidden = Table(_HIDDEN)
+        return hidden
 
     def add_groups(self, fluid: Fluid, stream_counts: Ints) -> None:
         """Add a variable for each rate group, in their order, and each as a task of its own."""
@@ -68,6 +91,7 @@ class Variables:
             **self._columns(as_one, first_pack + np.arange(pack_count)),
             task=first_task + np.arange(pack_count),
             stream_count=np.diff(task_start)[:pack_count],
+            is_pack=True,
             first_member=first_group + task_start[:pack_count],
             end_member=first_group + task_start[1 : pack_count + 1],
         )
@@ -98,18 +122,26 @@ class Variables:
         return np.asarray(same_edges & (models.tail_s == fluid.tail_s))
 
     def _columns(self, fluid: Fluid, variable: Ints) -> dict[str, Any]:
-        """Store the edges of these variables, and return the variables' own columns."""
+        """Store these variables' edges, and return their own columns. Hidden edges lie past the end."""
         start, resource, load_bytes = fluid.loads
         group = row_of_each_item(start)
         weight: Floats = load_bytes / fluid.fair_bytes[group]
-        first_edge = self.edges.append(
-            len(group), resource=resource, variable=variable[group], weight=weight, next=UNLISTED
-        )
+        end, is_hidden = start[1:], self._shadows.hidden_entries(fluid.loads) if self._shadows else None
+        if is_hidden is None:
+            self._shadows = None
+            self._new_edges.append(resource)
+        else:
+            hidden_count = np.bincount(group[is_hidden], minlength=len(variable))
+            self._hidden.append(len(variable), id=variable, edge_count=hidden_count)
+            self._new_edges.append(resource[~is_hidden])
+            order = np.argsort(2 * group + is_hidden, kind="stable")
+            resource, weight, end = resource[order], weight[order], end - hidden_count
+        first_edge = self.edges.append(len(group), resource=resource, weight=weight)
         return _AT_REST | {
             "amount_bytes": fluid.fair_bytes,
             "max_rate": fluid.fair_bytes / fluid.shortest_drain_s,
             "tail_s": fluid.tail_s,
             "slowest_link": fluid.slowest_link,
             "first_edge": first_edge + start[:-1],
-            "end_edge": first_edge + start[1:],
+            "end_edge": first_edge + end,
         }
