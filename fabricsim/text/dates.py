@@ -11,6 +11,14 @@ from fabricsim.arrays import Floats
 _IS_DATE = r"\d:\d\d|\d[-/.]\w+[-/.]\d"
 _YEAR_LAST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.]"
 _MONTHS = 12
+_SPREADSHEET_DAYS = (30_000, 80_000)  # the years 1982 to 2119
+
+DAY_S = 86400.0
+
+
+def may_be_spreadsheet_days(numbers: Floats) -> bool:
+    """Return whether all these numbers could be dates as a spreadsheet holds them, in days since 1900."""
+    return bool(np.all((_SPREADSHEET_DAYS[0] < numbers) & (numbers < _SPREADSHEET_DAYS[1])))
 
 
 def date_readings_s(texts: Sequence[str]) -> list[Floats]:

@@ -61,6 +61,11 @@ def without_prompts(text: str, keep_commands: bool = False) -> str:
     return _PROMPT_LINE.sub(r"\1" if keep_commands else "", text)
 
 
+def without_fences(text: str) -> str:
+    """Replace code fences with empty lines, in a table whose rows might look like prompts."""
+    return re.sub(r"(?m)^```.*", "", text) if "```" in text else text
+
+
 def check_characters(data: object) -> None:
     """Refuse half a surrogate pair in any text of nested lists and mappings, since no file or page can hold one."""
     waiting, seen = [data], set()

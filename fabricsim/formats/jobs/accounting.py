@@ -14,8 +14,8 @@ from fabricsim.arrays import Floats
 from fabricsim.errors import ScenarioError
 from fabricsim.scenario.arrivals import MAX_ARRIVALS
 from fabricsim.scenario.units import MAX_TIME_S, parse_time
-from fabricsim.text.dates import date_readings_s
-from fabricsim.text.decoding import read_text
+from fabricsim.text.dates import DAY_S, date_readings_s, may_be_spreadsheet_days
+from fabricsim.text.decoding import read_text, without_fences
 from fabricsim.text.names import quoted, squash
 from fabricsim.text.numbers import parse_whole
 from fabricsim.text.quantities import counted, listed
@@ -35,6 +35,9 @@ _TIME_WITH_UNIT = re.compile(
     r"(elapsed|duration|runtime|submit|arrival|start|end)(?:time)?(ms|secs?|seconds|mins?|minutes|h|hours|days)"
 )
 _ADVICE = "Write it with: sacct -a -X -P -o JobID,JobName,Submit,Elapsed,AllocTRES"
+_DAYS_ASSUMED = "The trace's times are read as a spreadsheet's dates. If they are seconds, say so, as in Submit (sec)."
+_SECONDS_ASSUMED = "No job in the trace lasts a minute, if it counts seconds. Name any other unit, as in Elapsed (h)."
+_BRIEF_S = 60
 _NOTHING = ("", "none", "unknown", "n/a", "nan", "invalid")
 _HEADER_WITHIN_LINES = 50
 _DASHES = re.compile(r" *-+( +-+)+ *")
@@ -62,7 +65,7 @@ class _Row(NamedTuple):
 def read_accounting(path: Path, gpus_per_node: int) -> tuple[list[Record], list[str]]:
     """Return a file's jobs in the order of their submission, and warnings of what was skipped or assumed."""
     try:
-        columns, rows = _table(read_text(path).split("\n"))
+        columns, rows = _table(without_fences(read_text(path)).split("\n"))
         return _records(columns, rows, gpus_per_node)
     except ScenarioError as error:
         place = f"{path}, {error.origin}" if error.origin.startswith("line ") else str(path)
@@ -132,7 +135,7 @@ def _check_columns(columns: set[str], line: int) -> None:
 
 
 def _rows(lines: list[str], at: int, separator: str | None, places: dict[str, int], width: int) -> Iterator[_Row]:
-    count = 0
+    count, jobs = 0, set()
     for number, line in enumerate(lines[at + 1 :], at + 2):
         if line == lines[at] or not line.strip(' \t|;,-"') or line.startswith("#"):
             continue
@@ -146,7 +149,10 @@ def _rows(lines: list[str], at: int, separator: str | None, places: dict[str, in
                 f"this has {counted(len(cells), 'column')}, and the header {width}.", origin=f"line {number}"
             )
         row = _Row(number, {key: cells[place] for key, place in places.items() if cells[place].lower() not in _NOTHING})
-        if not re.fullmatch(r"[\d_+]+\.[\w+.]+", row.cells.get("id", "")):  # a step of a job
+        job, _, step = row.cells.get("id", "").partition(".")
+        # A step such as 12.0 follows its job. Without the job, that is how a spreadsheet wrote the number 12.
+        if not (step and re.fullmatch(r"[\d_+]+", job) and (job in jobs or step != "0")):
+            jobs.add(job)
             count += 1
             if count > MAX_ARRIVALS:
                 raise ScenarioError(f"this is past the limit of {MAX_ARRIVALS:,} jobs. Use a shorter period.")
@@ -156,6 +162,8 @@ def _rows(lines: list[str], at: int, separator: str | None, places: dict[str, in
 def _records(columns: set[str], rows: list[_Row], gpus_per_node: int) -> tuple[list[Record], list[str]]:
     submit = "submit" if "submit" in columns else "start"
     times_s = _instants(rows, [submit] if "elapsed" in columns else [submit, "start", "end"])
+    is_in_days = _are_spreadsheet_dates(times_s)
+    times_s = {text: time_s * DAY_S for text, time_s in times_s.items()} if is_in_days else times_s
     records: list[Record] = []
     skipped = Counter[str]()
     for row in rows:
@@ -176,6 +184,9 @@ def _records(columns: set[str], rows: list[_Row], gpus_per_node: int) -> tuple[l
     warnings = [f"The trace has {reasons}, left out."] if skipped else []
     warnings += [] if "gpus" in columns else ["The trace counts only nodes, so each job takes all their GPUs."]
     warnings += [] if submit == "submit" else ["The trace has no Submit column, so each job arrives at its Start."]
+    warnings += [_DAYS_ASSUMED] if is_in_days else []
+    if max(record.duration_s for record in records) < _BRIEF_S and all(map(_has_bare_length, rows)):
+        warnings.append(_SECONDS_ASSUMED)
     records.sort(key=lambda record: record.submit_s)
     first_s = records[0].submit_s
     if records[-1].submit_s - first_s > MAX_TIME_S:
@@ -183,6 +194,16 @@ def _records(columns: set[str], rows: list[_Row], gpus_per_node: int) -> tuple[l
             f"this job comes over {MAX_TIME_S:g} s after line {records[0].line}'s.", origin=f"line {records[-1].line}"
         )
     return [record._replace(submit_s=record.submit_s - first_s) for record in records], warnings
+
+
+def _are_spreadsheet_dates(times_s: dict[str, float]) -> bool:
+    """Return whether the times are bare numbers in the range of dates, with fractions for the time of day."""
+    numbers = np.array(list(times_s.values()))
+    return all(map(_SECONDS.fullmatch, times_s)) and bool((numbers % 1).any()) and may_be_spreadsheet_days(numbers)
+
+
+def _has_bare_length(row: _Row) -> bool:
+    return bool(_SECONDS.fullmatch(row.cells.get("elapsed", "")))
 
 
 def _duration_s(row: _Row, times_s: dict[str, float]) -> float:

@@ -13,8 +13,8 @@ import numpy as np
 from fabricsim.arrays import Floats, Ints
 from fabricsim.errors import ScenarioError
 from fabricsim.scenario.jobs.serving import MAX_REQUEST_TOKENS, MAX_REQUESTS
-from fabricsim.text.dates import date_readings_s
-from fabricsim.text.decoding import read_text
+from fabricsim.text.dates import DAY_S, date_readings_s, may_be_spreadsheet_days
+from fabricsim.text.decoding import read_text, without_fences
 from fabricsim.text.names import quoted, squash
 from fabricsim.text.numbers import parse_whole
 
@@ -26,8 +26,7 @@ _PROMPT = ("ContextTokens", "input_length", "prompt_len")
 _OUTPUT = ("GeneratedTokens", "output_length", "output_len")
 _COLUMNS = (_TIME, _PROMPT, _OUTPUT)
 # What a time counts if it is a plain number: a spreadsheet's days, Mooncake's milliseconds, or seconds.
-_UNIT_S = {"ContextTokens": 86400.0, "input_length": 1e-3, "prompt_len": 1.0}
-_SPREADSHEET_DAYS = (30_000, 80_000)  # the years 1982 to 2119
+_UNIT_S = {"ContextTokens": DAY_S, "input_length": 1e-3, "prompt_len": 1.0}
 _HEADER_LINES = 50
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,3})?")
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
@@ -55,7 +54,7 @@ class _Row(NamedTuple):
 
 def read_requests(path: Path, most: int | None = None) -> Trace:
     """Read a trace, or only its first so many rows."""
-    lines = read_text(path, MAX_TRACE_BYTES).split("\n")
+    lines = without_fences(read_text(path, MAX_TRACE_BYTES)).split("\n")
     is_json = any(line.lstrip('" ').startswith("{") for line in lines[:_HEADER_LINES])
     rows = list(islice(_json_rows(path, lines) if is_json else _table_rows(path, lines), most or MAX_REQUESTS + 1))
     if not rows:
@@ -161,7 +160,7 @@ def _times_s(path: Path, rows: Sequence[_Row]) -> Floats:
     _check_times(path, rows, [bool(_NUMBER.fullmatch(row.time)) for row in rows])
     numbers = np.array([float(row.time) for row in rows])
     _check_times(path, rows, np.abs(numbers) < 1e15)
-    if first.unit_s == _UNIT_S["ContextTokens"] and not _SPREADSHEET_DAYS[0] < numbers[0] < _SPREADSHEET_DAYS[1]:
+    if first.unit_s == DAY_S and not may_be_spreadsheet_days(numbers[:1]):
         message = f"the time {first.time} has no unit. Write dates, or name the column arrival_s for seconds."
         raise _error(path, first.line, message)
     return np.asarray((numbers - numbers[0]) * first.unit_s)
@@ -180,7 +179,7 @@ def _dates_s(path: Path, rows: Sequence[_Row]) -> Floats:
     readings = date_readings_s([f"2000-01-01 {row.time}" if is_clock else row.time for row in rows])
     times_s = min(readings, key=lambda read: (np.isnan(read).sum(), np.nan_to_num(read).max()))
     _check_times(path, rows, ~np.isnan(times_s) & [":" in row.time for row in rows])
-    return np.asarray(np.unwrap(times_s, period=86400) if is_clock else times_s)
+    return np.asarray(np.unwrap(times_s, period=DAY_S) if is_clock else times_s)
 
 
 def _check_times(path: Path, rows: Sequence[_Row], is_readable: Iterable[bool]) -> None:

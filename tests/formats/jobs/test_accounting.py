@@ -27,6 +27,8 @@ def read(tmp_path):
         SACCT,
         SACCT.replace("\n", "|\r\n"),
         SACCT.replace("|", ","),
+        f"```\n{SACCT}```\n",
+        "JobID,Submit,Elapsed,GPUs\n11.0,0.0,630.0,8.0\n11.0,0.0,630.0,8.0\n12.0,91800.0,93600.0,16.0\n",
         f"$ sacct -P\n\n{SACCT}{SACCT.splitlines()[0]}\n",
         "March\n;;\nSUBMIT TIME;Duration (s);GPUs\n13.03.2026 08:00;630,0;8\n;;\n14.03.2026 09:30;93600;16\n",
         'submit,duration,gpus\n"3/13/2026 8:00 AM",10.5 min,8\n"3/14/2026 9:30 AM",26 h,16\n',
@@ -40,6 +42,19 @@ def read(tmp_path):
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, text):
     assert read(text)[0] == read(text, "utf-16")[0] == CLEAN
+
+
+def test_a_spreadsheets_dates_are_days_unless_the_header_says_otherwise(read):
+    rows = "\n46094.25,630,8\n46095.3125,93600,16\n"  # 25.5 hours apart
+    jobs, warnings = read(f"submit,elapsed,gpus{rows}")
+    assert jobs == CLEAN
+    assert "spreadsheet's dates" in warnings
+    assert read(f"submit (sec),elapsed,gpus{rows}")[0] != CLEAN
+
+
+def test_durations_that_look_like_hours_draw_a_warning(read):
+    assert "Elapsed (h)" in read("submit,elapsed,gpus\n0,1.5,8\n600,26,16\n")[1]
+    assert not read("submit,elapsed (h),gpus\n0,0.01,8\n")[1]
 
 
 def test_jobs_that_never_ran_or_had_no_gpus_are_counted(read):
