@@ -78,6 +78,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("fabricsim")
         if name not in _HOMES:
             raise AttributeError(f"module 'fabricsim' has no attribute {name!r}")
         return getattr(importlib.import_module(f"fabricsim.{_HOMES[name]}"), name)

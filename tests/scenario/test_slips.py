@@ -2,6 +2,7 @@
 
 import pytest
 
+import fabricsim
 from fabricsim.errors import ScenarioError
 from fabricsim.scenario.loading.load import load_scenario
 from fabricsim.scenario.slips import slip_warnings
@@ -51,3 +52,19 @@ def test_likely_values_are_not():
 def test_a_common_guess_is_led_to_the_right_key(key, value, words):
     with pytest.raises(ScenarioError, match=words):
         load_scenario(SPEC, {key: value})
+
+
+def test_replacing_a_section_names_the_keys_that_it_drops(caplog):
+    spec = SPEC | {"fabric": {"topology": "non-rail", "routing": "ecmp"}}
+    load_scenario(spec, {"fabric.routing": "adaptive", "fabric": {"routing": "spray", "Topology": "torus"}})
+    assert not caplog.text
+    assert load_scenario(spec, {"fabric": {"routing": "adaptive"}}).fabric.topology == "rail-optimized"
+    assert "drops its topology. To keep them, set single keys, as in fabric.routing." in caplog.text
+
+
+def test_arguments_of_another_shape_are_shown_the_right_one():
+    with pytest.raises(ScenarioError, match="overrides are a dict"):
+        fabricsim.run(SPEC, overrides=["jobs.0.tp=4"])
+    for study in (fabricsim.compare, fabricsim.sweep, fabricsim.plan, fabricsim.design):
+        with pytest.raises(ScenarioError, match="vary is a dict"):
+            study(SPEC, vary="other.yaml")

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from fabricsim.errors import ScenarioError
 from fabricsim.scenario.loading.extending import with_bases
-from fabricsim.scenario.loading.overrides import override
+from fabricsim.scenario.loading.overrides import checked_overrides, override, warn_of_dropped_keys
 from fabricsim.scenario.loading.problems import problems
 from fabricsim.scenario.schema import Scenario
 from fabricsim.text.decoding import check_characters, read_text, whole_characters
@@ -31,9 +31,11 @@ def load_scenario(given: ScenarioLike, overrides: Mapping[str, Any] | None = Non
     if isinstance(given, Scenario) and not overrides:
         return given
     data, source = _read(given)
-    for path, value in (overrides or {}).items():
+    for path, value in checked_overrides(overrides).items():
         try:
             check_characters(path)
+            if not isinstance(given, Scenario):  # studies replace the sections of a checked one on purpose
+                warn_of_dropped_keys(data, path, value)
             data, key = override(data, path, value)
         except ScenarioError as error:
             raise source.locate(error) from None
@@ -52,7 +54,7 @@ def load_scenario(given: ScenarioLike, overrides: Mapping[str, Any] | None = Non
 def run_overrides(given: Mapping[str, Any] | None, engine: str | None, seed: int | None = None) -> dict[str, Any]:
     """Return the overrides with the engine and the seed added, where given. Those two win over the others."""
     chosen = {"simulation.engine": engine, "simulation.seed": seed}
-    return dict(given or {}) | {path: value for path, value in chosen.items() if value is not None}
+    return checked_overrides(given) | {path: value for path, value in chosen.items() if value is not None}
 
 
 def _read(given: ScenarioLike) -> tuple[Mapping[str, Any], Source]:

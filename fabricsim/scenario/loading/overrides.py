@@ -1,5 +1,6 @@
 """Changes to single keys of a scenario, such as `jobs.0.tp=4`."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -32,6 +33,27 @@ def override(data: Mapping[str, Any], path: str, value: Any) -> tuple[dict[str, 
     """Return a copy of the data with one value replaced, and the key of that value."""
     key = _resolve(data, path)
     return _replaced(data, key, 0, value), key
+
+
+def checked_overrides(given: object) -> dict[str, Any]:
+    """Return a caller's overrides, or refuse what is not a mapping from key paths."""
+    try:
+        return dict(given or {})  # type: ignore[call-overload, no-any-return]
+    except (TypeError, ValueError):
+        raise ScenarioError(f'overrides are a dict such as {{"jobs.0.tp": 4}}, not {quoted(given)}.') from None
+
+
+def warn_of_dropped_keys(data: Mapping[str, Any], path: str, value: object) -> None:
+    """Warn if a mapping replaces a whole section and loses some of its keys, for people expect the two to merge."""
+    held = _value_at(data, path)
+    if not (isinstance(held, Mapping) and isinstance(value, Mapping) and value):
+        return
+    if dropped := [str(key) for key in held if not find(key, map(str, value))]:
+        logging.getLogger("fabricsim").warning(
+            "warning: setting %s replaces the whole section, which drops its %s. To keep them, set single keys, as in "
+            "%s.%s.",
+            *(path, listed(dropped, conjunction="and"), path, next(iter(value))),
+        )
 
 
 def _split(text: str, example: str) -> tuple[str, str]:

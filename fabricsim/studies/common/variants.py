@@ -60,6 +60,7 @@ def grid_of(
     """Yield each scenario with each combination of the varied values, as a Variant or, if invalid, a Refusal."""
     named = _named(given)
     check_characters(list(named))
+    check_vary(vary)
     choices = {path: _choices(path, values, overrides) for path, values in vary.items()}
     check_run_count(len(named) * math.prod(map(len, choices.values())))
     for (name, scenario), *values in itertools.product(named.items(), *choices.values()):
@@ -69,6 +70,15 @@ def grid_of(
             yield Variant(labels, load_scenario(scenario, {**overrides, **setting}))
         except ScenarioError as error:
             yield Refusal(labels, error)
+
+
+def check_vary(vary: object) -> None:
+    """Refuse a `vary` that does not map key paths to their values, such as a second scenario given in its place."""
+    if not isinstance(vary, Mapping):
+        raise ScenarioError(
+            f'vary is a dict such as {{"fabric.routing": ["ecmp", "adaptive"]}}, not {quoted(vary)}. '
+            "Several scenarios go in one list."
+        )
 
 
 def check_positive(**counts: object) -> None:

@@ -177,6 +177,12 @@ def _price(best: VariantRuns, others: Sequence[VariantRuns]) -> str:
     return f"At the assumed prices {cheapest.name} costs least, {dollars(lowest)} against {dollars(dearer)}."
 
 
+def _spines_are_idle(contenders: Sequence[VariantRuns]) -> bool:
+    """Return whether the contenders differ in their fabric, and in none did traffic go up from a leaf."""
+    varies_fabric = list(contenders[0].labels)[-1].startswith("fabric.")
+    return varies_fabric and all(variant.mean("spine_bytes") == 0 for variant in contenders)
+
+
 def _caveats(contenders: Sequence[VariantRuns], ranking: Ranking) -> list[str]:
     engines = sorted({engine for variant in contenders for engine in variant.runs["engine"]})
     tokens = [(variant.runs.get("tokens_per_s", 0) * variant.runs["time_s"]).mean() for variant in contenders]
@@ -187,7 +193,13 @@ def _caveats(contenders: Sequence[VariantRuns], ranking: Ranking) -> list[str]:
         caveats.append("One seed says nothing of the noise; use more.")
     if not ranking.is_settled and not ranking.best.is_beyond_the_engine:
         caveats.append(f"{MORE_SEEDS}; four times as many roughly halve the margin.")
-    if engines == ["flow"] and all(gap.is_identical for gap in ranking.gaps) and not ignored_keys_note(contenders):
+    are_alike = all(gap.is_identical for gap in ranking.gaps) and not ignored_keys_note(contenders)
+    if are_alike and _spines_are_idle(contenders):
+        caveats.append(
+            "No traffic reached a spine, so nothing above the leaves could matter. It would with more nodes, smaller "
+            "switches or `placement: random`."
+        )
+    if are_alike and engines == ["flow"]:
         caveats.append("The flow engine has no queues, pauses or losses; if they differ in those, use --engine chunk.")
     if len(engines) > 1 and not any("engine" in key for key in contenders[0].labels):
         caveats.append(f"The runs used different engines ({', '.join(engines)}); {ONE_ENGINE}.")

@@ -93,7 +93,8 @@ class Advice:
     def _of_ties(self) -> Iterator[str]:
         least = self._usd_per_work(self._winner)
         if equal := [option for option in self._rivals if self._usd_per_work(option) == least]:
-            names = listed((f"({self._change_to(option.offer)})" for option in equal), most=3, conjunction="or")
+            changes = [self._change_to(option.offer) for option in equal]
+            names = listed((f"({change})" if "," in change else change for change in changes), 3, conjunction="or")
             yield f"The work costs the same with {names}. Choose on other grounds."
         for option in [each for each in self._rivals if each not in equal and self._is_tied(each)][:1]:
             yield (

@@ -18,7 +18,7 @@ from fabricsim.runners.packed_scenario import with_paths
 from fabricsim.scenario.loading.load import ScenarioLike, load_scenario, run_overrides
 from fabricsim.scenario.schema import Scenario
 from fabricsim.studies.common.rounds import Rounds
-from fabricsim.studies.common.variants import check_positive, check_run_count
+from fabricsim.studies.common.variants import check_positive, check_run_count, check_vary
 from fabricsim.studies.design.advice import Advice
 from fabricsim.studies.design.candidates import Candidates, Trial
 from fabricsim.studies.design.choices import SEARCHED_KEYS, Choices
@@ -67,6 +67,7 @@ def design(
     analytical model's throughput, and `status` says whether the fabric was simulated, or why not.
     """
     check_positive(seeds=seeds, max_runs=max_runs)
+    check_vary(vary or {})
     given = load_scenario(scenario, run_overrides(overrides, engine))
     limits, price_usd = read_limits(budget_usd, power_limit_w), gpu_price_of(given, gpu_price_usd)
     report, gpus = on_progress or (lambda _: None), given.cluster.hardware.gpus

@@ -65,6 +65,12 @@ def test_two_may_tie_ahead_of_a_third():
     assert sentence.startswith("a and b give exactly the same result on every seed; c takes 100.0% longer.")
 
 
+@pytest.mark.parametrize("spine_bytes", [0, 1e9])
+def test_a_tie_says_so_if_no_traffic_reached_a_spine(spine_bytes):
+    (sentence,) = verdicts(runs("a", [1.0] * 2, spine_bytes=0), runs("b", [1.0] * 2, spine_bytes=spine_bytes))
+    assert ("No traffic reached a spine" in sentence) == (spine_bytes == 0)
+
+
 def test_a_verdict_for_each_setting_of_the_other_keys():
     parts = [runs(name, [time_s], tp=tp) for name, time_s, tp in [("a", 1, 4), ("b", 2, 4), ("a", 2, 8), ("b", 1, 8)]]
     first, second = verdicts(*parts, keys=("tp", "fabric.topology"))
