@@ -119,7 +119,7 @@ class Replicas:
         if not self.cache_blocks:
             share, memory = self.pool.server.memory_share, self.memory
             raise ScenarioError(
-                f"the weights and workspace take {size(memory.total_bytes)} on a GPU, of which the engine uses "
+                f"the weights and workspace take {size(memory.total_bytes)} on a GPU, and the engine may use only "
                 f"{size(share * memory.capacity_bytes)}, so no KV cache fits. Raise tp, ep or pp, or use fp8.",
                 ("tp",),
             )
