@@ -13,6 +13,7 @@ def start() -> None:
     gc.set_threshold(_OBJECTS_BEFORE_FIRST_COLLECTION)
     gc.callbacks.append(lambda phase, counts: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # spares a search of every installed package
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would spin on every core, for no large matrix
     from fabricsim.cli.main import main
 
     try:
