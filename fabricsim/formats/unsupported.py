@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fabricsim.errors import ScenarioError
 from fabricsim.formats.profiler.stream import head_of, is_profiler_trace
-from fabricsim.text.advice import IMPORT_PROFILE, RUN_SCENARIO, USE_LOG
+from fabricsim.text.advice import IMPORT_PROFILE, REPLAY_JOBS, RUN_SCENARIO, USE_LOG
 
 _HEAD_CHARACTERS = 2**16
 _PROFILE = "Record with torch.profiler and record_shapes=True, and import the JSON that export_chrome_trace writes."
@@ -41,6 +41,8 @@ _TEXT = (
     (r"^(?:from|import) (?:torch|megatron|nemo|transformers)", "a Python program, which is never run", _WRITE_JOB),
     (r"^kind:\s*\w*(?:Job|JobSet|Pod)\b", "a Kubernetes manifest", "Save its command as a script, and import that."),
     (r"^(?:cluster|jobs|extends)\s*:", "a scenario already", f"{RUN_SCENARIO}."),
+    (r"(?i)(?:^|[|,;\t])submit\w*[|,;\t]", "a scheduler's record of jobs", f"{REPLAY_JOBS}."),
+    (r'ContextTokens|"input_length"', "a trace of requests", "Name it as a serving job's `requests.trace`."),
     (r"^HYBRID_TRANSFORMER|^(?:DATA|MODEL|MICRO)\n\d+\n", "an ASTRA-sim or SimAI workload", "Import a Chakra trace."),
     (
         r"^[ \t]*\"?npus.count",

@@ -20,6 +20,8 @@ JSON_HAS = _worded("--json has", "result.json has")
 LOAD_PLUGIN = _worded("load it with --plugin FILE, or import it in Python", "this server was started without it")
 RUN_LOCALLY = _worded("or use `fabricsim run`", "or run the downloaded scenario on your own machine")
 RUN_SCENARIO = _worded("Use `fabricsim run`", "Drop it in by itself")
+IMPORT_FILE = _worded("use `fabricsim import`", "use the tab Script or config")
+REPLAY_JOBS = _worded("Replay it with `fabricsim fleet SCENARIO --trace FILE`", "Only the command line reads these")
 PLAN_LAYOUT = _worded(" `fabricsim plan` finds a better layout.", "")
 IMPORT_PROFILE = _worded(
     "Give `fabricsim import` the file as the profiler wrote it", "Only the command line reads these"

@@ -14,6 +14,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from fabricsim.errors import Key, ScenarioError
+from fabricsim.text.advice import IMPORT_FILE
 from fabricsim.text.decoding import without_prompts
 from fabricsim.text.names import quoted
 
@@ -46,7 +47,7 @@ def parse_sections(text: str, file: str) -> dict[str, Any]:
     data = parse_document(text, file)
     if not isinstance(data, dict):
         found = "the file is empty" if data is None else f"found {quoted(data)}"
-        advice = " For a launch script or another tool's file, use `fabricsim import`." if isinstance(data, str) else ""
+        advice = f" For a launch script or another tool's file, {IMPORT_FILE}." if isinstance(data, str) else ""
         raise ScenarioError(f"expected the sections `cluster:` and `jobs:`, but {found}.{advice}", origin=file)
     return data
 

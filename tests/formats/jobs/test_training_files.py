@@ -235,6 +235,8 @@ def test_a_node_a_fabric_a_model_and_a_job_combine():
     [
         ('{"zero_optimization": {"stage": 3}}', "a DeepSpeed config.*config.json instead"),
         ("model:\n  tensor_model_parallel_size: 2\n", "NeMo"),
+        ("JobID|Submit|Elapsed|NNodes\n1|2026-03-13T08:00:00|10:00|1\n", "record of jobs.*fleet"),
+        ("TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46,374,44\n", "requests.trace"),
         ("CA 'mlx5_0'\n\tCA type: MT4129\n", "ibstat.*ibnetdiscover"),
         (b"SQLite format 3\0\x10\0", "Nsight Systems.*torch.profiler"),
     ],
