@@ -55,7 +55,9 @@ class RankRunner:
             return CompiledRanks(processes, context.network)
 
         def open_part(batch: Batch, part: int) -> Operation:
-            return Operation(processes, batch.part_streams(part), batch.part_members(part)[1], batch.activity)
+            operation = Operation(processes, batch.part_streams(part), batch.part_members(part)[1], batch.activity)
+            operation.transfer.planned_runs = round(batch.runs[part])
+            return operation
 
         return PlainRanks(processes, context, open_part)
 

@@ -20,6 +20,8 @@ class SingleOperationWorkload(Workload):
         self._actor = self.whole_job_actor()
         one_member = np.zeros(len(job.gpus), np.int64)
         self._operation = Operation(self, streams, one_member, activity) if len(streams) else None
+        if self._operation:
+            self._operation.transfer.planned_runs = job.repeats or 0
 
     def run_once(self) -> Process:
         """Start the operation on every rank, and wait for its end."""

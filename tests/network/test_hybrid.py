@@ -6,7 +6,7 @@ from pytest import approx
 
 import fabricsim
 from fabricsim.network.chunk import samples
-from fabricsim.network.hybrid import engine
+from fabricsim.network.hybrid import engine, folding
 from tests.builders import HCA_BYTES_PER_S, collective, flows, leaf_spine, scenario, summary
 
 PFC = {"transport": "roce", "congestion_control": "none"}
@@ -75,15 +75,55 @@ def test_a_victim_of_pauses_is_held_up_as_on_the_chunk_engine():
     assert hybrid.summary["network"]["pause_s"] == approx(chunk.summary["network"]["pause_s"], rel=0.1)
 
 
-@pytest.mark.parametrize("fabric", [PFC, {"transport": "roce"}, {"transport": "infiniband", "routing": "adaptive"}])
+@pytest.mark.parametrize("fabric", [PFC, {"transport": "infiniband", "routing": "adaptive"}])
 def test_long_rings_answer_as_on_the_chunk_engine(fabric):
     assert_answers_as_chunk(rings("4 GiB", fabric), least_carried=0.7)
+
+
+def test_long_rings_under_dcqcn_do_so_over_several_seeds():
+    spec = rings("16 GiB", {"transport": "roce"})
+    hybrid, chunk = ([fabricsim.run(spec, name, seed=seed) for seed in range(3)] for name in ("hybrid", "chunk"))
+    assert min(map(carried_share, hybrid)) > 0.9
+    for figure, tolerance in (
+        (lambda one: one["time_s"], 0.03),
+        (lambda one: one["network"]["queue_wait_s"]["p99"], 0.3),
+    ):
+        ours, theirs = (sum(figure(run.summary) for run in runs) for runs in (hybrid, chunk))
+        assert ours == approx(theirs, rel=tolerance)
+
+
+@pytest.mark.parametrize(
+    "fabric",
+    [
+        PFC,
+        {"transport": "infiniband", "routing": "adaptive"},
+        {"transport": "roce", "congestion_control": "hpcc"},
+        {"transport": "uec"},
+    ],
+)
+def test_folding_latency_keeps_the_time_of_short_messages_and_of_an_incast(fabric, monkeypatch):
+    monkeypatch.setattr(engine, "_CHEAP_CHUNKS", 1e-3)
+    folded = []
+    monkeypatch.setattr(folding, "fold_ports", lambda *tables, fold=folding.fold_ports: folded.append(fold(*tables)))
+    for work, tolerance in ((flows([(0, 7)], "4 KB"), 1e-6), (flows([(1, 0), (5, 0), (6, 0)], "5 MB"), 0.03)):
+        spec = scenario(8, 1, work, fabric=leaf_spine(4, 2, **fabric))
+        assert summary(spec, "hybrid")["time_s"] == approx(summary(spec, "chunk")["time_s"], rel=tolerance)
+    assert len(folded) == 2
+
+
+def test_a_series_speeds_up_when_its_rival_ends():
+    series = collective("all-reduce", "64 MiB", "ring", groups="per-rail", repeat=60, gpus=[0, 1, 4, 5])
+    rival = flows([(0, 2), (1, 3), (2, 0), (3, 1)], "3 GB", gpus=[2, 3, 6, 7])
+    spec = scenario(8, 1, series, rival, fabric=leaf_spine(4, 1, transport="infiniband"))
+    hybrid, _ = assert_answers_as_chunk(spec, least_carried=0.7)
+    assert any("simulated samples" in sentence for sentence in hybrid.summary["shortcuts"])
+    assert hybrid.summary["jobs"][0]["time_s"] > 1.1 * hybrid.summary["jobs"][0]["alone_time_s"]
 
 
 def test_a_series_of_short_rings_is_replayed_and_only_its_own_flows_and_bytes_count():
     spec = rings("128 MiB", {"transport": "roce"}, repeat=40) | {"simulation": {"trace": "flows"}}
     hybrid, chunk = assert_answers_as_chunk(spec, least_carried=0.7)
-    assert "39 runs of repeated operations took the time of a simulated one" in hybrid.summary["shortcuts"]
+    assert "39 runs of repeated operations took their time from simulated samples" in hybrid.summary["shortcuts"]
     assert len(hybrid.flows) == len(chunk.flows)
     assert hybrid.flows.end_s.notna().all()
     assert hybrid.links.bytes.tolist() == approx(chunk.links.bytes.tolist(), rel=1e-5)

@@ -72,4 +72,5 @@ def _end_run(state: ChunkState, group: Record) -> None:
     group.unstarted_pipes = group.unfinished_pipes = group.pipe_count
     group.sending, group.under_way, group.longest_trip_s = group.sender_count, 0, 0.0
     group.is_seated, group.largest_stretch = False, 1.0
+    group.minor_stretch = 0.0
     settling.review(state, group)

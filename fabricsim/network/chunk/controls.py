@@ -16,7 +16,7 @@ from fabricsim.errors import ScenarioError
 from fabricsim.jit import kernel
 from fabricsim.network.chunk.callbacks import address_of
 from fabricsim.network.chunk.signals import ACK, CONNECTION, PUBLIC_FIELDS
-from fabricsim.network.runtime.tables import Record, record_type
+from fabricsim.network.runtime.tables import Record, in_whole_lines, record_type
 from fabricsim.registry.congestion import CongestionControl
 from fabricsim.registry.plugin import Plugin
 
@@ -64,7 +64,7 @@ def _connection_type(control: CongestionControl) -> np.dtype[Any]:
             raise control.plugin.error(f"declares the state {name!r}, which every sender has. Rename it.")
         fields[name] = f"({len(first_value)},)f8" if isinstance(first_value, tuple) else "f8"
     # Rows that are always wider than CONNECTION give the kernel's view of them one type, whatever the control.
-    return record_type(**fields, _padding="f8")
+    return in_whole_lines(record_type(**fields, _padding="f8"))
 
 
 def _compile(control: CongestionControl, function: Callable[..., None] | None, *types: Any) -> tuple[Any, int]:

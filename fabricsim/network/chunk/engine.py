@@ -10,6 +10,7 @@ import numpy as np
 from fabricsim.arrays import Floats, Ints, concatenated_ranges, row_of_each_item
 from fabricsim.errors import ScenarioError
 from fabricsim.network.chunk import controls, hardware
+from fabricsim.network.chunk.calendar import new_calendar
 from fabricsim.network.chunk.connections import ConnectionTable
 from fabricsim.network.chunk.deadlock import raise_if_deadlocked
 from fabricsim.network.chunk.kernel import SPARE_CHUNKS, advance, resume_senders
@@ -70,6 +71,7 @@ class ChunkNetwork(CompiledNetwork):
         self._samples = QueueSamples(self._run, self._ports, may_widen=settings.queue_interval_s is None)
         self._groups, self._levels = Table(GROUP), new_records(LEVEL, LEVELS)
         self._backlog, self._job_rows = Table(BACKLOG), Table(JOB)
+        self._calendar = new_calendar(link_resources.link_count, self._events.rows)
         self._jobs: dict[str, int] = {}
         self._next_hops = new_records(NEXT_HOP, 1)
         self._leaf_column: Ints | None = None
@@ -266,10 +268,10 @@ class ChunkNetwork(CompiledNetwork):
             message = f"the chunk trace has passed {_MAX_HOP_ROWS:,} rows. Use flows, or simulate less."
             raise ScenarioError(message, ("simulation", "trace"))
         self._hops.reserve(int(run["hop_count"]) + 2 * margin)
-        self._samples.make_room()
+        self._samples.make_room(margin)
         return ChunkState(
             ledger=books,
-            events=self._events.rows,
+            calendar=self._calendar._replace(heap=self._events.rows),
             run=self._run,
             ports=self._ports,
             queues=self._queues.rows,

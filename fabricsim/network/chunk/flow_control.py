@@ -29,12 +29,12 @@ def admit(state: ChunkState, chunk: Record, link: int) -> bool:
         if buffer.pause_sent and buffer.held_bytes > buffer.full_bytes:
             return False
         buffer.held_bytes += chunk.wire_bytes
-        state.pools[entry.dst].free_bytes -= chunk.wire_bytes
-        threshold_bytes = _pause_threshold_bytes(state, entry)
+        state.pools[buffer.pool].free_bytes -= chunk.wire_bytes
+        threshold_bytes = _pause_threshold_bytes(state, buffer)
         if buffer.held_bytes > threshold_bytes and not buffer.pause_sent:
             buffer.pause_sent = True
             buffer.full_bytes = max(threshold_bytes, buffer.held_bytes - chunk.wire_bytes) + entry.headroom_bytes
-            schedule(state, now(state) + entry.latency_s, PAUSE_ARRIVES, chunk.came_from, 0.0)
+            schedule(state, now(state) + entry.reply_s, PAUSE_ARRIVES, chunk.came_from, 0.0)
             _note_cause(state, chunk, link)
     elif run.flow_control == CREDITS:
         _note_cause(state, chunk, link)
@@ -42,17 +42,27 @@ def admit(state: ChunkState, chunk: Record, link: int) -> bool:
 
 
 @inlined_step
+def let_through(state: ChunkState, chunk: Record, link: int) -> bool:
+    """Let a chunk pass a switch without entering its buffer, or return False if the far end would not take it."""
+    output = state.queues[queue_of(state, link, chunk.traffic_class, chunk.lane)]
+    if output.is_blocked or output.credit_bytes < chunk.wire_bytes:
+        return False
+    refund(state, chunk)
+    return True
+
+
+@inlined_step
 def _note_cause(state: ChunkState, chunk: Record, link: int) -> None:
     """Note whose chunk is filling a buffer, and whether it waits for a link that is itself held back."""
     buffer, output = state.queues[chunk.came_from], state.queues[queue_of(state, link, chunk.traffic_class, chunk.lane)]
-    buffer.filling_job = state.pipes[state.senders[chunk.sender].pipe].job
+    buffer.filling_job = chunk.job
     buffer.pause_hops = min(output.pause_hops + 1, _MOST_PAUSE_HOPS) if output.is_blocked else 1
 
 
 @inlined_step
-def _pause_threshold_bytes(state: ChunkState, entry: Record) -> float:
+def _pause_threshold_bytes(state: ChunkState, buffer: Record) -> float:
     """A fixed threshold comes with an endless pool, and a dynamic one with an endless xoff."""
-    return float(min(entry.xoff_bytes, state.run[0].pause_alpha * state.pools[entry.dst].free_bytes))
+    return float(min(buffer.xoff_bytes, state.run[0].pause_alpha * state.pools[buffer.pool].free_bytes))
 
 
 @step
@@ -71,22 +81,22 @@ def leave_buffer(state: ChunkState, chunk: Record) -> None:
     mode, buffer = state.run[0].flow_control, state.queues[chunk.came_from]
     entry = state.ports[buffer.link]
     if mode == CREDITS:
-        schedule(state, now(state) + entry.latency_s, CREDIT_ARRIVES, chunk.came_from, chunk.wire_bytes)
+        schedule(state, now(state) + entry.reply_s, CREDIT_ARRIVES, chunk.came_from, chunk.wire_bytes)
     elif mode == PFC:
         buffer.held_bytes -= chunk.wire_bytes
-        state.pools[entry.dst].free_bytes += chunk.wire_bytes
+        state.pools[buffer.pool].free_bytes += chunk.wire_bytes
         if not buffer.pause_sent:
             return
-        if buffer.held_bytes <= max(_pause_threshold_bytes(state, entry) - entry.resume_gap_bytes, _ROUNDING_BYTES):
+        if buffer.held_bytes <= max(_pause_threshold_bytes(state, buffer) - entry.resume_gap_bytes, _ROUNDING_BYTES):
             buffer.pause_sent = False
             # Strictly later than a pause sent in this same instant.
-            arrival_s = now(state) * (1 + 1e-15) + entry.latency_s * (1 + 1e-9)
+            arrival_s = now(state) * (1 + 1e-15) + entry.reply_s * (1 + 1e-9)
             schedule(state, arrival_s, RESUME_ARRIVES, chunk.came_from, 0.0)
 
 
-@step
+@inlined_step
 def refund(state: ChunkState, chunk: Record) -> None:
-    """Return the credit of a chunk that is dropped before it is admitted."""
+    """Return the credit of a chunk that is never admitted."""
     if state.run[0].flow_control == CREDITS:
         leave_buffer(state, chunk)
 

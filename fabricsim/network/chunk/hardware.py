@@ -33,13 +33,13 @@ def run_table(link_resources: LinkResources, settings: EngineSettings, control: 
         spreading=transport.spreading,
         top_class=NONE,
         loses_on_cables=transport.loses_on_cables,
+        has_datelines=link_resources.links.is_dateline.any(),
         marks_packets=transport.marking != "none",
         records_telemetry=transport.control.reads_telemetry,
         traces_chunks=settings.trace == "chunks",
         random_state=random_state,
         hash_salt=hash_salt,
         free_chunk=NONE,
-        next_arrival_s=math.inf,
         queue_interval_s=settings.queue_interval_s or _FIRST_QUEUE_INTERVAL_S,
         backlog_interval_s=_FIRST_QUEUE_INTERVAL_S,
         place_count=len(places(link_resources)[0]),
@@ -81,6 +81,7 @@ def port_and_pool_tables(link_resources: LinkResources) -> tuple[Records, Record
         PORT,
         link_resources.link_count,
         latency_s=links.latency_s,
+        reply_s=links.latency_s,
         dies_s=math.inf,
         leaves_switch=link_resources.leaves_switch,
         enters_switch=link_resources.enters_switch,
@@ -90,7 +91,6 @@ def port_and_pool_tables(link_resources: LinkResources) -> tuple[Records, Record
         place=places(link_resources)[1],
         src=links.src,
         dst=links.dst,
-        xoff_bytes=pausing.xoff_bytes,
         resume_gap_bytes=pausing.resume_gap_bytes,
         headroom_bytes=transport.pfc.headroom_bytes or math.inf,
         pause_cost_bytes=pausing.typical_bytes,
@@ -119,9 +119,11 @@ def add_classes(link_resources: LinkResources, run: Records, queues: Table, top_
     count = link_resources.link_count
     needs_credit = link_resources.enters_switch & (link_resources.transport.flow_control == CREDITS)
     credit_bytes = np.where(needs_credit, link_resources.links.buffer_bytes, np.inf)
+    xoff_bytes = buffers.pausing(link_resources.transport, link_resources.fabric).xoff_bytes
+    buffer = {"credit_bytes": credit_bytes, "xoff_bytes": xoff_bytes, "pool": link_resources.links.dst}
     queues.reserve((top_class + 1) * LANES * count)
     for place in range((int(run["top_class"][0]) + 1) * LANES, (top_class + 1) * LANES):
-        queues.append(count, first=NONE, link=np.arange(count), bit=1 << place, credit_bytes=credit_bytes)
+        queues.append(count, first=NONE, link=np.arange(count), bit=1 << place, **buffer)
         run["top_class"] = top_class
 
 

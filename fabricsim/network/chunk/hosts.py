@@ -19,11 +19,16 @@ def receive(state: ChunkState, chunk_id: int) -> None:
     sender = state.senders[chunk.sender]
     is_answered = feedback.answer(state, chunk_id)
     if chunk.traffic_class != HEADER_CLASS:
-        reply_s = chunk.tail_s + state.pipes[sender.pipe].return_s
+        pipe = state.pipes[sender.pipe]
+        if chunk.longest_wait_s > pipe.longest_wait_s:
+            pipe.longest_wait_s, pipe.limiting_link = chunk.longest_wait_s, chunk.limiting_link
+        if state.run[0].folds_latency:
+            chunk.head_s, chunk.tail_s = chunk.head_s + pipe.return_s, chunk.tail_s + pipe.return_s
+        reply_s = chunk.tail_s + pipe.return_s
         book_links(state, chunk, chunk.end_hop)
         recovery.accept(state, chunk, reply_s)
         if state.run[0].may_stretch:
-            settling.note_trip(state, state.groups[state.pipes[sender.pipe].group], chunk)
+            settling.note_trip(state, state.groups[pipe.group], chunk)
         pipes.note_received(state, sender, chunk.tail_s + _noise_s(state.run[0], chunk.switches))
     if not is_answered:
         free_chunk(state, chunk_id)
@@ -48,9 +53,8 @@ def cross_link(state: ChunkState, chunk: Record, link: int, start_s: float) -> N
     port = state.ports[link]
     busy_s = chunk.wire_bytes * port.s_per_byte
     end_s = max(start_s + busy_s, chunk.tail_s)
-    pipe = state.pipes[state.senders[chunk.sender].pipe]
-    port.busy_s += busy_s * chunk.weight * pipe.counted_share
-    port.carried_bytes += chunk.wire_bytes * chunk.weight * pipe.counted_share * pipe.payload_share
+    port.busy_s += busy_s * chunk.counted_weight
+    port.carried_bytes += chunk.wire_bytes * chunk.counted_weight * chunk.payload_share
     if state.run[0].traces_chunks:
         tracing.record_hop(state, chunk, link, start_s, end_s)
     chunk.head_s, chunk.tail_s = start_s + port.latency_s, end_s + port.latency_s

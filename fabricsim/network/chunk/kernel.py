@@ -4,11 +4,12 @@ import math
 
 from fabricsim.jit import inlined_step, kernel, step
 from fabricsim.network.chunk import (
-    cables,
+    calendar,
     carrying,
     clock,
     feedback,
     flow_control,
+    lookahead,
     pipes,
     recall,
     recovery,
@@ -34,7 +35,7 @@ from fabricsim.network.chunk.records import (
     WINDOW_FREED,
 )
 from fabricsim.network.chunk.state import ChunkState, free_chunk, item, now, schedule
-from fabricsim.network.runtime import heap, ledger
+from fabricsim.network.runtime import ledger
 from fabricsim.network.runtime.rows import as_views
 from fabricsim.topology.links import NONE
 
@@ -51,8 +52,8 @@ def advance(state: ChunkState, now_s: float, until_s: float, arrival_count: int)
     ledger.begin_call(views.ledger, now_s, arrival_count)
     if arrival_count != ledger.RESUME:
         clock.catch_up(run, now_s)
-    status, now_s, next_s, releases = ledger.end_call(views.ledger, views.events, _run(views, until_s))
-    return status, now_s, clock.run_time_s(run, min(next_s, run.next_arrival_s)), releases
+    status, totals = _run(views, until_s), views.ledger.totals[0]
+    return status, totals.now_s, clock.run_time_s(run, calendar.next_time_s(views.calendar)), totals.release_count
 
 
 @kernel
@@ -84,17 +85,15 @@ def _run(state: ChunkState, until_s: float) -> int:
         if totals.arrivals_taken < totals.arrival_count:
             _take_seat(state)
             continue
-        heap_s = state.events[0].key if totals.event_count else math.inf
-        next_s = min(heap_s, run.next_arrival_s)
+        if calendar.needs_batch(state.calendar) and calendar.take_batch(state.calendar):
+            lookahead.fetch_ahead(state)
+        next_s = calendar.next_time_s(state.calendar)
         # Once a seat is released SimPy must act, so only the events of that same instant are still handled.
         next_run_s = clock.run_time_s(run, next_s)
         if next_s == math.inf or next_run_s > (totals.now_s if totals.release_count else until_s):
             return ledger.CAUGHT_UP
-        if run.next_arrival_s < heap_s:
-            kind, subject, amount = HEAD_ARRIVES, cables.take_arrival(state), 0.0
-        else:
-            kind, subject, amount = heap.pop(state.events, totals.event_count)[1:]
-            totals.event_count -= 1
+        kind, subject, amount = calendar.take_next(state.calendar)
+        totals.event_count -= 1
         run.now_s, totals.now_s = next_s, max(next_run_s, totals.now_s)
         _handle(state, kind, subject, amount)
     return ledger.STILL_BUSY
@@ -104,10 +103,10 @@ def _run(state: ChunkState, until_s: float) -> int:
 def _has_room(state: ChunkState) -> bool:
     run, margin = state.run[0], state.ledger.totals[0].margin
     return bool(
-        ledger.has_room(state.ledger, state.events)
+        ledger.has_room(state.ledger, state.calendar.heap)
         and run.faulty_connection == NONE
         and run.free_chunk_count >= SPARE_CHUNKS
-        and run.sample_count < len(state.samples)
+        and run.sample_count + margin <= len(state.samples)
         and run.hop_count + margin <= len(state.hops)
     )
 
@@ -135,9 +134,9 @@ def _start_pipe(state: ChunkState, pipe_id: int) -> None:
 
 @inlined_step
 def _handle(state: ChunkState, kind: int, subject: int, amount: float) -> None:
-    link = sender_id = NONE
+    chunk_id = link = sender_id = NONE
     if kind == HEAD_ARRIVES:
-        link = switches.enter_switch(state, subject)
+        chunk_id = subject
     elif kind == PORT_FREE:
         link, state.ports[subject].is_awake = subject, False
     elif kind == ACK_ARRIVES:
@@ -149,13 +148,25 @@ def _handle(state: ChunkState, kind: int, subject: int, amount: float) -> None:
         link = state.queues[subject].link
     else:
         _handle_for_pipe(state, kind, subject, int(amount))
+    _follow_on(state, chunk_id, link, sender_id)
 
-    if link != NONE:
-        sender_id = switches.serve_port(state, link)
-        if state.ports[link].leaves_switch:
-            tracing.record_depth(state, link)
-    if sender_id != NONE:
-        senders.launch_chunks(state, sender_id)
+
+@inlined_step
+def _follow_on(state: ChunkState, chunk_id: int, link: int, sender_id: int) -> None:
+    """Let a chunk enter a switch, a port send and a sender launch, until one no longer leads at once to another."""
+    while True:
+        if chunk_id != NONE:
+            link, chunk_id = switches.enter_switch(state, chunk_id)
+        if link != NONE:
+            changes_queue = chunk_id == NONE and state.ports[link].leaves_switch
+            freed_sender_id, chunk_id = switches.serve_port(state, link, chunk_id)
+            if changes_queue:
+                tracing.record_depth(state, link)
+            link, sender_id = NONE, max(sender_id, freed_sender_id)
+        if chunk_id == NONE:
+            if sender_id == NONE:
+                return
+            link, sender_id = senders.launch_chunks(state, sender_id), NONE
 
 
 @inlined_step

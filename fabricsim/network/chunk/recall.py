@@ -13,7 +13,7 @@ from fabricsim.network.runtime.tables import Record
 
 _SPELL_S, _SPELLS_PER_SAMPLE = 0.01, 8
 _LONGEST_RECALLED_S = _SPELL_S / 10
-_RUNS_TO_KNOW = 4
+_RUNS_TO_KNOW = 2
 
 
 @step

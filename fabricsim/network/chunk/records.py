@@ -5,9 +5,11 @@ counts of slices and packets run on from one run to the next, so nothing is rese
 outlives an operation, congestion control included, is in the sender's *connection* (see `signals.py`).
 
 A link has a *queue* for each traffic class and virtual lane, in row `(class × LANES + lane) × links + link`.
+
+The rows that every chunk touches begin with the fields that are used most, which then share a cache line.
 """
 
-from fabricsim.network.runtime.tables import record_type
+from fabricsim.network.runtime.tables import in_whole_lines, record_type
 
 LANES = 2
 # Trimmed headers have a class of their own, which goes first. A job of priority p has class FIRST_DATA_CLASS + p.
@@ -35,18 +37,16 @@ RUN = record_type(
     top_class="i4",
     loses_on_cables="?",
     has_slow_links="?",
+    has_datelines="?",
     marks_packets="?",
     records_telemetry="?",
     may_stretch="?",
+    folds_latency="?",  # see `hybrid/folding.py`
     traces_chunks="?",
     random_state="u8",
     hash_salt="u8",
     free_chunk="i8",
     free_chunk_count="i8",
-    first_arriving="i8",  # the list of chunks on cables
-    last_arriving="i8",
-    next_arrival_s="f8",  # infinite if it is empty
-    last_arrival_s="f8",
     sample_count="i8",
     hop_count="i8",
     leaf_count="i8",
@@ -70,7 +70,7 @@ RUN = record_type(
     settling_s="f8",  # each such time since then adds 1 to the stretch that is allowed
     needed_stretch="f8",  # what would make the run as cheap as the next field, if its size is known
     cheap_chunks="f8",
-    slack_slices="f8",
+    slack_windows="f8",
     busy_senders="i8",  # of the groups that have a level
     represented_chunks="f8",  # what those stood for
     launched_bytes="f8",
@@ -88,7 +88,7 @@ RUN = record_type(
     faulty_connection="i8",  # where it raised an error or left nonsense, or NONE
     faulty_ack="i8",
 )
-PORT = record_type(
+_PORT = record_type(
     free_s="f8",
     s_per_byte="f8",
     latency_s="f8",
@@ -100,54 +100,56 @@ PORT = record_type(
     is_awake="?",  # a PORT_FREE event is on its way
     leaves_switch="?",
     enters_switch="?",
-    in_fabric="?",
-    is_dateline="?",
     last_lane="i1",
+    sample="i4",
+    blocked_queues="i2",
     place="i1",  # which kinds of device it joins
     was_backed_up="?",  # at its last sample
-    blocked_queues="i2",
-    dimension="i2",
-    src="i4",
-    dst="i4",
-    next_hop_row="i4",  # of the switch that it enters
     wait_s="f8",
+    ecn_marks="f8",
     # Its own queues.
     kmin_bytes="f8",
     kmax_bytes="f8",
     limit_bytes="f8",
+    extra_s_per_byte="f8",  # what faults add to s_per_byte
     # The buffer at its far end.
-    xoff_bytes="f8",  # infinite under a dynamic threshold
+    reply_s="f8",  # until a pause or a credit from there takes effect
+    pause_cost_bytes="f8",  # the backlog that adaptive routing takes a pause for
     resume_gap_bytes="f8",  # how far below the threshold a pause ends
     headroom_bytes="f8",
-    pause_cost_bytes="f8",  # the backlog that adaptive routing takes a pause for
-    extra_s_per_byte="f8",  # what faults add to s_per_byte
     pause_s="f8",
-    ecn_marks="f8",
     drops="f8",
     packets_before_chosen="i8",  # counts down to the one packet that is to be dropped; negative if none
-    sample="i8",
+    src="i4",
+    dst="i4",
+    next_hop_row="i4",  # of the switch that it enters
+    dimension="i2",
+    in_fabric="?",
+    is_dateline="?",
 )
 # The chunks waiting to cross a link, and the buffer that they will enter.
-QUEUE = record_type(
+_QUEUE = record_type(
     queued_bytes="f8",
     held_bytes="f8",
     credit_bytes="f8",
+    xoff_bytes="f8",  # infinite under a dynamic threshold
     first="i4",
     last="i4",
     before_last="i4",
     link="i4",
     bit="i4",  # in its port's waiting_queues
+    pool="i4",
+    filling_job="i4",  # whose chunk brought its last pause about
+    pause_hops="i2",  # 1 if that pause began at the next switch, and more if that switch was passing one on
     is_blocked="?",
     pause_sent="?",
-    pause_hops="i1",  # 1 if its last pause began at the next switch, and more if that switch was passing one on
-    filling_job="i4",  # whose chunk brought that pause about
     blocked_since_s="f8",  # by the run's clock
     full_bytes="f8",  # during a pause, the held bytes at which the headroom is used up
     sent_bytes="f8",  # counted only for telemetry
 )
 # By device: the buffer that a switch's ports share under PFC.
 POOL = record_type(free_bytes="f8")
-CHUNK = record_type(
+_CHUNK = record_type(
     wire_bytes="f8",
     head_s="f8",  # when its first byte reaches the present port
     tail_s="f8",
@@ -159,7 +161,6 @@ CHUNK = record_type(
     packets="i4",
     marks="f4",
     weight="f4",  # how many chunks it stands for
-    leaf_column="i4",
     switches="i2",
     traffic_class="i1",
     lane="i1",
@@ -167,92 +168,99 @@ CHUNK = record_type(
     has_detoured="?",
     wants_ack="?",
     trimmed_midway="?",  # before its last hop
+    counted_weight="f8",  # how many times its bytes count on a link
+    payload_share="f8",
+    longest_wait_s="f8",
+    limiting_link="i4",  # where it waited that long
+    job="i4",
     data_bytes="f8",  # its wire bytes before any trimming
     launched_s="f8",
     sent_s="f8",  # when it left its first port
+    leaf_column="i4",
+    lost_packets="i4",
     first_packet="i8",
     serial="i8",  # within its sender
     round_trip_s="f4",
     attempt="i4",
     hole="i4",  # what it resends, or NONE
-    lost_packets="i4",
     first_lost="i4",
     hole_state="i1",  # when the record stands for a hole, not for a chunk
     last_is_lost="?",
 )
-SENDER = record_type(
-    sent_packets="i8",
-    received_packets="i8",  # in order
-    arrived_packets="i8",  # in any order
-    sent_chunks="i8",
-    furthest_packet="i8",  # the most that sent_packets has been; going back N lowers that count
-    last_packet="i8",  # the count of packets sent at which its run ends; stretching lowers it
-    owed_packets="f8",  # of its run, after what its stretched chunks have stood for
-    skipped_packets="i8",  # by how much stretching in earlier runs has left its counts behind its pipe's
-    staged_bytes="f8",  # on their way from the GPU to the first port
-    prefetch_bytes="f8",
-    next_launch_s="f8",  # as far as copying goes
-    wake_s="f8",  # its earliest SENDER_WAKES event, or infinity
-    packet_bytes="f8",  # the pipe's, times this path's weight
-    copy_s_per_byte="f8",
-    lead_s="f8",  # from the GPU to the first port
-    ack_latency_s="f8",
-    deadline_s="f8",
+_SENDER = record_type(
     pipe="i4",
     connection="i4",
     first_hop="i4",
     port_hop="i4",  # the first port that queues: the HCA's, or else the source's own
-    end_hop="i4",
-    leaf_column="i4",
-    attempt="i4",
-    attempts_refused="i4",
-    first_hole="i4",
     due_holes="i4",
-    next_waiting="i4",  # for its connection's window
     traffic_class="i1",
     is_acknowledged="?",  # whether unmarked chunks are answered too, and count against the window
     is_waiting="?",
-    timer_is_set="?",
     is_cut_off="?",  # by a dead link; it waits for the links or the routes to change
+    staged_bytes="f8",  # on their way from the GPU to the first port
+    prefetch_bytes="f8",
+    sent_packets="i8",
+    last_packet="i8",  # the count of packets sent at which its run ends; stretching lowers it
+    skipped_packets="i8",  # by how much stretching in earlier runs has left its counts behind its pipe's
+    received_packets="i8",  # in order
+    arrived_packets="i8",  # in any order
+    next_launch_s="f8",  # as far as copying goes
+    wake_s="f8",  # its earliest SENDER_WAKES event, or infinity
+    packet_bytes="f8",  # the pipe's, times this path's weight
+    lead_s="f8",  # from the GPU to the first port
+    ack_latency_s="f8",
+    first_hole="i4",
+    end_hop="i4",
+    sent_chunks="i8",
+    furthest_packet="i8",  # the most that sent_packets has been; going back N lowers that count
+    owed_packets="f8",  # of its run, after what its stretched chunks have stood for
+    copy_s_per_byte="f8",
+    deadline_s="f8",
+    leaf_column="i4",
+    attempt="i4",
+    attempts_refused="i4",
+    next_waiting="i4",  # for its connection's window
+    timer_is_set="?",
 )
-PIPE = record_type(
-    slices="i8",  # in one run
-    window_slices="i8",
-    lead_slices="i8",
-    opened="i8",
-    released="i8",  # allowed to go by the window and by the pipes upstream
-    ready="i8",  # and past the software's latency
-    landing="i8",  # certain to be delivered by landed_s
-    delivered="i8",
-    freeing="i8",
-    freed="i8",
+_PIPE = record_type(
+    ready="i8",  # the slices that are released and past the software's latency
     slice_packets="i8",  # on one path
     chunk_packets="i8",
-    packet_bytes="f8",  # the mean over its paths
     payload_share="f8",
     stands_for="f8",  # how many runs its present one counts for in the statistics, besides any stretch
     counted_share="f8",  # of the bytes that its chunks stand for; the rest are counted with the runs that sent none
-    recalled_runs="i8",
-    copy_s_per_packet="f8",
-    launch_s="f8",
-    slice_latency_s="f8",
-    return_s="f8",
-    landed_s="f8",
-    longest_wait_s="f8",
-    most_released="f8",  # that the slack of a stretched ring allows
-    has_started="?",
-    is_replayed="?",  # its present run takes a remembered time, and sends nothing
     group="i4",
     job="i4",
-    limiting_link="i4",
-    slowest_link="i4",
     first_sender="i4",
     sender_count="i4",
+    opened="i8",
+    landing="i8",  # certain to be delivered by landed_s
+    landed_s="f8",
+    return_s="f8",
+    longest_wait_s="f8",
+    limiting_link="i4",
+    slowest_link="i4",
+    slices="i8",  # in one run
+    window_slices="i8",
+    lead_slices="i8",
+    released="i8",  # allowed to go by the window and by the pipes upstream
+    delivered="i8",
+    freeing="i8",
+    freed="i8",
+    most_released="f8",  # that the slack of a stretched ring allows
     first_upstream="i4",
     upstream_count="i4",
     first_follower="i4",
     follower_count="i4",
+    slice_latency_s="f8",
+    packet_bytes="f8",  # the mean over its paths
+    recalled_runs="i8",
+    copy_s_per_packet="f8",
+    launch_s="f8",
+    has_started="?",
+    is_replayed="?",  # its present run takes a remembered time, and sends nothing
 )
+PORT, QUEUE, CHUNK, SENDER, PIPE = map(in_whole_lines, (_PORT, _QUEUE, _CHUNK, _SENDER, _PIPE))
 NEXT_HOP = record_type(dealt="i8", first="i4", count="i4", first_detour="i4", detour_count="i4")
 # The hybrid engine's. `settling.py`, `carrying.py` and `slack.py` explain them.
 GROUP = record_type(
@@ -278,6 +286,8 @@ GROUP = record_type(
     settling_s="f8",  # each such time that it has been simulated adds 1 to the stretch that it allows
     trips_to_settle="f8",
     most_stretch="f8",
+    minor_stretch="f8",  # the most in its first run, if that is a small part of its job's traffic
+    length_s="f8",  # on an idle fabric
     hurried_stretch="f8",
     rare_after_s="f8",
     sender_count="i4",
@@ -288,7 +298,7 @@ GROUP = record_type(
     is_ring="?",
     is_short_send="?",
 )
-JOB = record_type(busy_rings="i8")
+JOB = record_type(busy_rings="i8", longest_ring_s="f8")  # over all the ring's runs, on an idle fabric
 LEVEL = record_type(groups="i8")
 COUNT = record_type(chunks="f8")
 BACKLOG = record_type(byte_seconds="f8", pause_s="f8", pause_hops="i8")

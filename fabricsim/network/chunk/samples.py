@@ -20,8 +20,8 @@ class QueueSamples:
         self.table = Table(SAMPLE, _AUTO_ROWS)  # pages that are never reached cost nothing
         self._run, self._ports, self._may_widen = run[0], ports, may_widen
 
-    def make_room(self) -> None:
-        """Leave room for more samples, thinning those there are if they have grown too many."""
+    def make_room(self, margin: int) -> None:
+        """Leave room for so many more samples, thinning those there are if they have grown too many."""
         if self._may_widen and self._count >= _AUTO_ROWS:
             while self._count > _AUTO_ROWS // 2:
                 if self.table.column("interval", self._count).max() >= min(_MOST_INTERVALS, _AUTO_ROWS // 2):
@@ -31,7 +31,7 @@ class QueueSamples:
         if self._count > _MAX_ROWS:
             message = f"the queue trace has passed {_MAX_ROWS:,} rows. Use a longer interval, or auto."
             raise ScenarioError(message, ("simulation", "queue_interval"))
-        self.table.reserve(self._count + 1)
+        self.table.reserve(max(self._count, _AUTO_ROWS) + margin)
 
     def trace(self) -> QueueTrace:
         """Return the samples so far."""
@@ -44,11 +44,10 @@ class QueueSamples:
 
     def _widen(self) -> None:
         """Merge each port's rows in pairs of intervals."""
-        rows = self.table.rows[: self._count]
-        rows = rows[np.argsort(rows.link, kind="stable")]
+        rows = self.table.rows.take(np.argsort(self.table.column("link", self._count), kind="stable"))
         rows.interval //= 2
         firsts = np.flatnonzero(np.append(True, (np.diff(rows.link) != 0) | (np.diff(rows.interval) != 0)))
-        merged = rows[np.append(firsts[1:], len(rows)) - 1]
+        merged = rows.take(np.append(firsts[1:], len(rows)) - 1)
         merged.peak_bytes = np.maximum.reduceat(rows.peak_bytes, firsts)
         merged.was_paused = np.logical_or.reduceat(rows.was_paused, firsts)
         self._replace(merged)
@@ -61,10 +60,10 @@ class QueueSamples:
         by_depth = np.argsort(-peak_bytes, kind="stable")
         forgotten = by_depth[np.cumsum(np.bincount(rows.link, minlength=len(by_depth))[by_depth]) > most_rows]
         self._run["queue_floor_bytes"] = max(self._run["queue_floor_bytes"], peak_bytes[forgotten[0]] + 1)
-        self._replace(rows[~np.isin(rows.link, forgotten)])
+        self._replace(rows.take(np.flatnonzero(~np.isin(rows.link, forgotten))))
 
     def _replace(self, rows: Records) -> None:
-        self.table.rows[: len(rows)] = rows
+        self.table.rows[: len(rows)].view(np.uint8)[:] = rows.view(np.uint8)  # far quicker than field by field
         np.maximum.at(newest := np.full(len(self._ports), NONE), rows.link, np.arange(len(rows)))
         self._ports.sample = newest
         self._run["sample_count"] = len(rows)

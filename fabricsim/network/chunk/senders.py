@@ -35,11 +35,14 @@ def note_awake(state: ChunkState, sender_id: int) -> None:
 
 
 @inlined_step
-def launch_chunks(state: ChunkState, sender_id: int) -> None:
-    """Keep just enough on the way to the first port for it never to idle; senders then take turns at that port."""
+def launch_chunks(state: ChunkState, sender_id: int) -> int:
+    """Keep just enough on the way to the first port for it never to idle; senders then take turns at that port.
+
+    Returns that port's link if a chunk is there already, and otherwise NONE.
+    """
     now_s, sender = now(state), state.senders[sender_id]
     pipe, connection = state.pipes[sender.pipe], state.connections[sender.connection]
-    launched = 0
+    launched, reached_link = 0, NONE
     while (
         not sender.is_cut_off
         and sender.staged_bytes <= sender.prefetch_bytes
@@ -49,15 +52,20 @@ def launch_chunks(state: ChunkState, sender_id: int) -> None:
             callbacks.call(state.run[0].on_timer, connection, now_s)
         if _window_is_full(connection, sender):
             _wait_for_window(state, connection, sender_id)
-            return
+            return reached_link
         due_s = max(sender.next_launch_s, _paced_until_s(connection))
         if due_s > now_s or launched == LAUNCHES_PER_EVENT:
             wake_sender(state, sender_id, max(due_s, now_s))
             break
-        _launch(state, sender_id)
+        link, arrival_s = item(state, sender.port_hop), _launch(state, sender_id)
+        if state.run[0].folds_latency and arrival_s <= now_s:
+            reached_link = link
+        else:
+            wake_port(state, link, arrival_s)
         launched += 1
     if connection.first_waiting != NONE:
         wake_sender(state, next_to_send(state, sender_id), now_s)
+    return reached_link
 
 
 @inlined_step
@@ -104,7 +112,8 @@ def next_to_send(state: ChunkState, sender_id: int) -> int:
 
 
 @inlined_step
-def _launch(state: ChunkState, sender_id: int) -> None:
+def _launch(state: ChunkState, sender_id: int) -> float:
+    """Queue a new chunk at the sender's first port, and return when it will be there."""
     now_s, run, sender = now(state), state.run[0], state.senders[sender_id]
     pipe, connection = state.pipes[sender.pipe], state.connections[sender.connection]
     chunk_id = new_chunk(state)
@@ -128,11 +137,13 @@ def _launch(state: ChunkState, sender_id: int) -> None:
     run.launched_bytes += chunk.wire_bytes
     run.represented_bytes += chunk.wire_bytes * chunk.weight
     chunk.weight *= pipe.stands_for
+    chunk.counted_weight, chunk.payload_share = chunk.weight * pipe.counted_share, pipe.payload_share
+    chunk.job, chunk.longest_wait_s = pipe.job, 0.0
     chunk.launched_s, chunk.head_s, chunk.tail_s = now_s, now_s, sender.next_launch_s
     _charge(connection, sender, chunk, now_s)
     hosts.book_links(state, chunk, sender.port_hop)
     enqueue(state, item(state, sender.port_hop), chunk_id)
-    wake_port(state, item(state, sender.port_hop), chunk.head_s)
+    return float(chunk.head_s)
 
 
 @inlined_step

@@ -6,6 +6,9 @@ and a count of the groups at each level gives the lowest without a search.
 
 A short, rare send is *hurried* while a ring of its own job is under way: it allows a stretch from first to last. That
 overstates its latency, but the job hardly waits for it, and a large job nearly always has one in flight.
+
+In a large run, a group's first run is *minor* if it is a small part of its job's traffic. An error in it matters
+little, so it is stretched further.
 """
 
 import math
@@ -20,6 +23,11 @@ from fabricsim.topology.links import NONE
 _REVIEW_EVERY_S = 10e-6
 # When this share of the senders leaves at once, the others start again from no stretch.
 _UNSETTLING_SHARE = 0.5
+# For each of a group's settling times. A congestion control goes on evening out rates long after the burst.
+_MOST_RISE = 2.5
+_MINOR_SHARE = 0.1
+# A minor run, or a ring that allows the second stretch in the end, allows the first while its members are arriving.
+_WHILE_GATHERING, _LONG_FROM = 2.0, 16.0
 
 
 @step
@@ -77,7 +85,7 @@ def review(state: ChunkState, group: Record) -> None:
     while run.busy_senders and state.levels[lowest].groups == 0:
         lowest += 1
     needed = max(run.needed_stretch, run.represented_chunks / run.cheap_chunks)
-    most = min(1 + (now(state) - run.settled_since_s) / run.settling_s, needed)
+    most = min(_allowed_after(now(state) - run.settled_since_s, run.settling_s), needed)
     clock.set_stretch(run, 2.0 ** (min(lowest, _level_of(most)) / LEVELS_PER_OCTAVE))
 
 
@@ -99,10 +107,27 @@ def _level(state: ChunkState, group: Record) -> int:
         return _level_of(group.sample_stretch)
     if group.is_hurried:
         return _level_of(group.hurried_stretch)
+    is_minor = _is_minor(state, group)
+    most = max(group.most_stretch, group.minor_stretch * is_minor)
+    if group.unstarted_pipes and group.is_ring and state.run[0].may_recall and (is_minor or most >= _LONG_FROM):
+        return _level_of(min(most, _WHILE_GATHERING))
     age_s = now(state) - group.started_s
     if group.unstarted_pipes or group.sending == 0 or age_s < group.trips_to_settle * group.longest_trip_s:
         return 0
-    return _level_of(min(1 + age_s / group.settling_s, group.most_stretch))
+    slowly_rising = 1 + _MOST_RISE * age_s / group.settling_s
+    return _level_of(min(_allowed_after(age_s, group.settling_s), slowly_rising, most))
+
+
+@step
+def _is_minor(state: ChunkState, group: Record) -> bool:
+    is_small = group.length_s < _MINOR_SHARE * state.jobs[group.job].longest_ring_s
+    return bool(state.run[0].may_recall and group.minor_stretch and is_small)
+
+
+@step
+def _allowed_after(age_s: float, settling_s: float) -> float:
+    """The burst that follows a start must weigh little, and what comes after it may weigh much."""
+    return 1 + (age_s / settling_s) ** 2
 
 
 @step

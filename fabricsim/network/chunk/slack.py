@@ -13,7 +13,8 @@ from fabricsim.network.chunk.state import ChunkState, item, now, schedule
 from fabricsim.network.runtime.tables import Record
 
 # A review walks the whole ring, so one serves all the deliveries in this long.
-_REVIEW_AFTER_S = 20e-6
+_REVIEW_AFTER_S = 50e-6
+_LEAST_WINDOW_SLICES = 4
 
 
 @step
@@ -45,6 +46,8 @@ def _walk(state: ChunkState, group: Record, is_downstream: bool) -> None:
         hop_slices = pipe.lead_slices if is_downstream else max(pipe.window_slices - pipe.lead_slices, 1)
         most += hop_slices / group.largest_stretch
         if pipe.delivered < pipe.opened:
-            most = min(most, pipe.delivered + state.run[0].slack_slices)
+            most = min(
+                most, pipe.delivered + state.run[0].slack_windows * max(pipe.window_slices, _LEAST_WINDOW_SLICES)
+            )
         pipe.most_released = min(pipe.most_released, most)
         pipe_id = item(state, pipe.first_follower if is_downstream else pipe.first_upstream)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fabricsim.jit import inlined_step, step
+from fabricsim.network.chunk import calendar
 from fabricsim.network.chunk.records import LANES, PORT_FREE
-from fabricsim.network.runtime import heap
 from fabricsim.network.runtime.ledger import Ledger
 from fabricsim.network.runtime.tables import Record, Records
 from fabricsim.topology.links import NONE
@@ -16,7 +16,7 @@ class ChunkState(NamedTuple):
     """Everything that the chunk kernel reads and changes. `records.py` and `signals.py` describe the rows."""
 
     ledger: Ledger  # its items also hold paths, next hops, and each pipe's upstreams and followers
-    events: Records
+    calendar: calendar.Calendar
     run: Records  # one row
     ports: Records
     queues: Records
@@ -57,8 +57,8 @@ def item(state: ChunkState, index: int) -> int:
 @inlined_step
 def schedule(state: ChunkState, time_s: float, kind: int, subject: int, amount: float) -> None:
     """Add an event."""
-    totals = state.ledger.totals[0]
-    totals.event_count = heap.push(state.events, totals.event_count, time_s, kind, subject, amount)
+    state.ledger.totals[0].event_count += 1
+    calendar.add(state.calendar, time_s, kind, subject, amount)
 
 
 @inlined_step

@@ -1,9 +1,10 @@
 """Ports and switches: queueing for an output, choosing which queue goes next, and sending."""
 
 from fabricsim.jit import inlined_step
-from fabricsim.network.chunk import cables, clock, feedback, flow_control, hosts, recovery, spreading, tracing, trimming
-from fabricsim.network.chunk.records import FIRST_DATA_CLASS, HEADER_CLASS, LANES
-from fabricsim.network.chunk.state import ChunkState, dequeue, enqueue, item, now, queue_of, wake_port
+from fabricsim.network.chunk import clock, feedback, flow_control, hosts, recovery, spreading, tracing, trimming
+from fabricsim.network.chunk.records import FIRST_DATA_CLASS, HEAD_ARRIVES, HEADER_CLASS, LANES
+from fabricsim.network.chunk.state import ChunkState, dequeue, enqueue, item, now, queue_of, schedule, wake_port
+from fabricsim.network.runtime.tables import Record
 from fabricsim.network.transport.codes import TRIMMING
 from fabricsim.topology.links import NONE, SPREAD
 
@@ -11,8 +12,8 @@ _ONLY_THE_USUAL_QUEUE = 1 << (FIRST_DATA_CLASS * LANES)
 
 
 @inlined_step
-def enter_switch(state: ChunkState, chunk_id: int) -> int:
-    """Queue a chunk at its next port, and return that link, or NONE if it has none."""
+def enter_switch(state: ChunkState, chunk_id: int) -> tuple[int, int]:
+    """Queue a chunk at its next port. Return that link, and the chunk if it is to pass unqueued. Each may be NONE."""
     chunk = state.chunks[chunk_id]
     entry = state.ports[state.queues[chunk.came_from].link]
     chunk.switches += 1
@@ -27,12 +28,12 @@ def enter_switch(state: ChunkState, chunk_id: int) -> int:
         entry.drops += chunk.packets
         flow_control.refund(state, chunk)
         recovery.drop_on_dead_link(state, chunk_id)
-        return NONE
+        return NONE, NONE
     port = state.ports[link]
-    if port.dimension != entry.dimension and not chunk.has_detoured:
-        chunk.lane = 0
-    if port.is_dateline:
-        chunk.lane = 1
+    if state.run[0].has_datelines:
+        _choose_lane(chunk, entry, port)
+    if state.run[0].folds_latency and _is_idle(state, port) and flow_control.let_through(state, chunk, link):
+        return link, chunk_id
     if state.run[0].flow_control == TRIMMING:
         trimming.enqueue_or_trim(state, link, chunk_id)
     elif flow_control.admit(state, chunk, link):
@@ -40,21 +41,40 @@ def enter_switch(state: ChunkState, chunk_id: int) -> int:
     else:
         port.drops += chunk.packets * chunk.weight
         recovery.drop_chunk(state, chunk_id)
-    return link
+    return link, NONE
 
 
 @inlined_step
-def serve_port(state: ChunkState, link: int) -> int:
-    """Send the next chunk if the port can. Returns the sender that may now launch another, or NONE."""
-    port, sender_id = state.ports[link], NONE
-    if port.free_s <= now(state) + spreading.SAME_INSTANT_S:
+def _is_idle(state: ChunkState, port: Record) -> bool:
+    return bool((port.waiting_queues == 0) & (port.free_s <= now(state)))
+
+
+@inlined_step
+def _choose_lane(chunk: Record, entry: Record, port: Record) -> None:
+    if port.dimension != entry.dimension and not chunk.has_detoured:
+        chunk.lane = 0
+    if port.is_dateline:
+        chunk.lane = 1
+
+
+@inlined_step
+def serve_port(state: ChunkState, link: int, chunk_id: int) -> tuple[int, int]:
+    """Send the given chunk, or if that is NONE the next one queued, if the port can.
+
+    Returns the sender that may now launch another, and the chunk if it is at the next switch already. Each may be NONE.
+    """
+    port, sender_id, arrived_id = state.ports[link], NONE, NONE
+    if chunk_id == NONE and port.free_s <= now(state) + spreading.SAME_INSTANT_S:
         queue_id = _next_queue(state, link)
         if queue_id == NONE:
-            return NONE
-        sender_id = _send_first(state, link, queue_id)
+            return NONE, NONE
+        chunk_id = dequeue(state, port, state.queues[queue_id])
+        sender_id = _leave_queue(state, port, state.chunks[chunk_id])
+    if chunk_id != NONE:
+        arrived_id = _send(state, link, chunk_id)
     if port.waiting_queues:
         wake_port(state, link, now(state))
-    return sender_id
+    return sender_id, arrived_id
 
 
 @inlined_step
@@ -87,30 +107,33 @@ def _next_in_class(state: ChunkState, link: int, traffic_class: int) -> int:
 
 
 @inlined_step
-def _send_first(state: ChunkState, link: int, queue_id: int) -> int:
-    port = state.ports[link]
-    chunk_id = dequeue(state, port, state.queues[queue_id])
-    chunk, sender_id = state.chunks[chunk_id], NONE
-    start_s = max(now(state), chunk.head_s, port.free_s)
-    if chunk.came_from == NONE:
-        sender_id, chunk.sent_s = chunk.sender, start_s
-        state.senders[sender_id].staged_bytes -= chunk.wire_bytes
-    else:
+def _leave_queue(state: ChunkState, port: Record, chunk: Record) -> int:
+    """Returns the chunk's sender if this is its first port, and otherwise NONE."""
+    if chunk.came_from != NONE:
         flow_control.leave_buffer(state, chunk)
+        return NONE
+    chunk.sent_s = max(now(state), chunk.head_s, port.free_s)
+    state.senders[chunk.sender].staged_bytes -= chunk.wire_bytes
+    return int(chunk.sender)
+
+
+@inlined_step
+def _send(state: ChunkState, link: int, chunk_id: int) -> int:
+    port, chunk = state.ports[link], state.chunks[chunk_id]
+    start_s = max(now(state), chunk.head_s, port.free_s)
     # A chunk is lost unless its tail is across before the link dies, however long ago its head went by.
     if clock.run_time_s(state.run[0], max(start_s + chunk.wire_bytes * port.s_per_byte, chunk.tail_s)) > port.dies_s:
         port.drops += chunk.packets
         recovery.drop_on_dead_link(state, chunk_id)
-    else:
-        _transmit(state, queue_id, chunk_id, start_s)
-    return sender_id
+        return NONE
+    return _transmit(state, link, chunk_id, start_s)
 
 
 @inlined_step
-def _transmit(state: ChunkState, queue_id: int, chunk_id: int, start_s: float) -> None:
-    run, queue, chunk = state.run[0], state.queues[queue_id], state.chunks[chunk_id]
-    link, has_data = queue.link, chunk.traffic_class != HEADER_CLASS
-    port = state.ports[link]
+def _transmit(state: ChunkState, link: int, chunk_id: int, start_s: float) -> int:
+    run, port, chunk = state.run[0], state.ports[link], state.chunks[chunk_id]
+    queue_id = queue_of(state, link, chunk.traffic_class, chunk.lane)
+    queue, has_data = state.queues[queue_id], chunk.traffic_class != HEADER_CLASS
     port.free_s = start_s + chunk.wire_bytes * port.s_per_byte
     if port.leaves_switch and has_data:
         tracing.record_wait(state, chunk, link, start_s - chunk.head_s)
@@ -126,6 +149,9 @@ def _transmit(state: ChunkState, queue_id: int, chunk_id: int, start_s: float) -
     if port.enters_switch and chunk.hop < chunk.end_hop:
         chunk.came_from = queue_id
         queue.credit_bytes -= chunk.wire_bytes
-        cables.schedule_arrival(state, chunk_id)
+        if run.folds_latency and chunk.head_s <= now(state) + spreading.SAME_INSTANT_S:
+            return chunk_id
+        schedule(state, chunk.head_s, HEAD_ARRIVES, chunk_id, 0.0)
     else:
         hosts.receive(state, chunk_id)
+    return NONE

@@ -1,6 +1,6 @@
 """What the chunk kernel records: waits, queue depths and single hops."""
 
-import math
+import numpy as np
 
 from fabricsim.jit import inlined_step
 from fabricsim.network.chunk import backlog
@@ -16,15 +16,15 @@ def record_wait(state: ChunkState, chunk: Record, link: int, wait_s: float) -> N
     if wait_s < WAIT_RESOLUTION_S:
         state.waits[0].chunks += chunk.weight
         return
-    run, pipe = state.run[0], state.pipes[state.senders[chunk.sender].pipe]
-    place = 1 + math.log2(wait_s / WAIT_RESOLUTION_S) * WAIT_BINS_PER_OCTAVE
+    run = state.run[0]
+    place = 1 + np.log2(np.float32(wait_s * (1 / WAIT_RESOLUTION_S))) * WAIT_BINS_PER_OCTAVE
     state.waits[int(place) if place < WAIT_BINS else WAIT_BINS - 1].chunks += chunk.weight
     state.ports[link].wait_s += wait_s * chunk.weight
-    first, end_s = backlog.first_row(run, pipe.job, state.ports[link]), run_now(state)
+    first, end_s = backlog.first_row(run, chunk.job, state.ports[link]), run_now(state)
     backlog.add_span(run, state.backlog, first, end_s - wait_s * chunk.weight, end_s, chunk.wire_bytes, 0)
     run.longest_wait_s = max(run.longest_wait_s, wait_s)
-    if wait_s > pipe.longest_wait_s:
-        pipe.longest_wait_s, pipe.limiting_link = wait_s, link
+    if wait_s > chunk.longest_wait_s:
+        chunk.longest_wait_s, chunk.limiting_link = wait_s, link
 
 
 @inlined_step

@@ -1,27 +1,28 @@
 """The chunk engine, with a clock that stretches while its traffic is settled, and a memory of repeated operations."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import simpy
 
-from fabricsim.arrays import Bools, Floats, Ints, concatenated_ranges
+from fabricsim.arrays import Bools, Floats, Ints
 from fabricsim.network.chunk.engine import ChunkNetwork
 from fabricsim.network.chunk.kernel import end_replay
+from fabricsim.network.hybrid import folding
 from fabricsim.network.hybrid.groups import group_columns, may_time_out, patience_for
 from fabricsim.network.hybrid.repeats import Series
+from fabricsim.network.hybrid.twin import Twin
 from fabricsim.network.paths.deliveries import Deliveries, deliveries_of
 from fabricsim.network.paths.link_resources import LinkResources
+from fabricsim.network.paths.routed import Routed
 from fabricsim.network.runtime.report import FlowTrace, Report
 from fabricsim.network.runtime.settings import EngineSettings
 from fabricsim.network.runtime.transfer import Copy, Transfer
+from fabricsim.topology.links import Paths
 
 # About a second's work. Stretching costs accuracy, so a run is never made cheaper than this.
 _CHEAP_CHUNKS = 1.5e6
 _HOPS_PER_CHUNK = 4
-# How far one of a stretched ring's streams may be ahead of another that is near it.
-_SLACK_SLICES = 8
 _LEAST_NEEDED_TO_REPLAY, _REPLAYED_BELOW_STRETCH = 3.0, 16.0
 
 
@@ -32,13 +33,12 @@ class HybridNetwork(ChunkNetwork):
         super().__init__(link_resources, settings)
         run, transport = self._run[0], link_resources.transport
         run["may_stretch"] = not (settings.exact or settings.trace == "chunks" or transport.chosen_drop)
-        run["settling_s"] = patience_for(transport).settling_s
-        run["cheap_chunks"], run["slack_slices"] = _CHEAP_CHUNKS, _SLACK_SLICES
+        run["settling_s"], _, run["slack_windows"] = patience_for(transport)
+        run["cheap_chunks"] = _CHEAP_CHUNKS
         is_steady = not (may_time_out(transport) or link_resources.outages.change_times_s())
         self._may_replay = run["may_stretch"] and is_steady
         self._series: dict[Transfer, Series] = {}
-        self._series_of_sample: dict[Transfer, Series] = {}
-        self._copies_of_sample: defaultdict[Transfer, list[Copy]] = defaultdict(list)
+        self._twins: dict[Transfer, Twin] = {}  # by their own transfers
         self._replayed_runs = 0
 
     @property
@@ -48,12 +48,17 @@ class HybridNetwork(ChunkNetwork):
         return float(run["stretched_at_s"] + (self.env.now - run["stretched_at_run_s"]) / run["stretch"])
 
     @property
+    def needed_stretch(self) -> float:
+        """The stretch that would make the run cheap."""
+        return max(self.link_resources.expected_chunk_hops / _HOPS_PER_CHUNK / _CHEAP_CHUNKS, 1.0)
+
+    @property
     def shortcuts(self) -> list[str]:
         """What the engine itself left out to save time, a sentence each."""
         recalled_runs = self._pipes.column("recalled_runs")
         is_short_send = self._groups.column("is_short_send")[self._pipes.column("group")]
         counts = {
-            "runs of repeated operations took the time of a simulated one": self._replayed_runs,
+            "runs of repeated operations took their time from simulated samples": self._replayed_runs,
             "short sends took the time of their last simulated run": int(recalled_runs[is_short_send].sum()),
             "short sends beside their job's rings were simulated in part": int(self._run.hurried_runs[0]),
         }
@@ -62,28 +67,22 @@ class HybridNetwork(ChunkNetwork):
     def seat(self, copy: Copy, member: int) -> simpy.Event:
         """Seat a member in a copy, and return the event of its release."""
         done, is_first = super().seat(copy, member), copy.absent == copy.transfer.member_count - 1
-        if is_first and copy.transfer in self._series_of_sample:
-            groups = self._pipes.column("group")[copy.streams]
-            self._groups.column("sample_stretch")[groups] = self._series_of_sample[copy.transfer].sample_stretch
         if (series := self._series.get(copy.transfer)) is not None:
             by_pipe = self._pipes.column("is_replayed")[copy.streams]
             if is_first:
                 by_pipe[:] = series.begin(copy, self._run.may_recall[0])
             is_replayed = bool(by_pipe[0])
             series.note_arrival(copy, member, is_replayed)
-            done.callbacks.append(lambda _: series.note_release(is_replayed))
+            done.callbacks.append(lambda _: series.note_release())
         return done
 
-    def cut_short(self, sample: Transfer) -> None:
-        """Have the senders of a sample stop, after one more packet each."""
-        for copy in self._copies_of_sample[sample]:
-            pipes = self._pipes.rows[copy.streams]
-            self._senders.column("owed_packets")[concatenated_ranges(pipes.first_sender, pipes.sender_count)] = 1
+    def unsettle(self) -> None:
+        """Let the stretch grow from 1 again."""
+        self._run.settled_since_s = self.chunk_time_s
 
-    def end_replay(self, copy: Copy, sample: Transfer) -> None:
-        """Deliver a replayed run, as limited by the links that limit its sample."""
-        limiting_link, count = self._pipes.column("limiting_link"), len(copy.routed.streams)
-        limiting_link[copy.streams] = limiting_link[self._copies_of_sample[sample][0].streams]
+    def end_replay(self, copy: Copy, twin: Twin) -> None:
+        """Deliver a replayed run, as limited by the links that limit its samples."""
+        self._pipes.column("limiting_link")[copy.streams], count = twin.limiting_links(), len(copy.routed.streams)
         self._replayed_runs += 1
         self._pipes.column("recalled_runs")[copy.streams] += 1
         self._events.reserve(int(self._totals.event_count[0]) + count)
@@ -92,11 +91,29 @@ class HybridNetwork(ChunkNetwork):
         self.expect_change(tables_moved=False)
 
     def _install(self, copy: Copy) -> None:
+        self._size_up()
         super()._install(copy)
-        self._run.needed_stretch = max(self.link_resources.expected_chunk_hops / _HOPS_PER_CHUNK / _CHEAP_CHUNKS, 1)
-        self._run.may_recall = self._may_replay and self._run.needed_stretch[0] >= _LEAST_NEEDED_TO_REPLAY
-        pipes, group = self._pipes.rows[copy.streams], np.unique(copy.routed.streams.rate_group, return_inverse=True)[1]
-        idle_s = self._streams.column("collision_free_s")[copy.streams]
+        group = np.unique(copy.routed.streams.rate_group, return_inverse=True)[1]
+        columns = self._add_groups(copy, group)
+        if copy.transfer in self._twins:
+            self._twins[copy.transfer].adopt(copy)
+            # The replayed runs count the bytes and the collisions.
+            self._pipes.column("counted_share")[copy.streams] = self._streams.column("trunk_count")[copy.streams] = 0
+        elif self._may_replay and copy.transfer not in self._series and _may_be_replayed(copy, group, columns):
+            twin = Twin(copy.transfer, self._pipes, self._senders, self._groups)
+            self._series[copy.transfer] = Series(self, twin, copy.transfer.planned_runs)
+            self._twins[twin.transfer] = twin
+
+    def _size_up(self) -> None:
+        """Decide on the shortcuts, now that the jobs have said how large the run is. All pipes fold, or none."""
+        self._run.needed_stretch = self.needed_stretch
+        self._run.may_recall = self._may_replay and self.needed_stretch >= _LEAST_NEEDED_TO_REPLAY
+        if not self._pipes.used and self._run.may_recall[0] and folding.may_fold(self._ports):
+            folding.fold_ports(self._run, self._ports)
+
+    def _add_groups(self, copy: Copy, group: Ints) -> dict[str, Any]:
+        """Add a row for each of a copy's groups, given that of each stream, and return their columns."""
+        pipes, idle_s = self._pipes.rows[copy.streams], self._streams.column("collision_free_s")[copy.streams]
         columns = group_columns(self.link_resources.transport, pipes, group, idle_s)
         count = len(columns["is_ring"])
         first_pipe, pipe_count = self._add_lists(group, copy.first_stream + np.arange(len(group)), count)
@@ -105,13 +122,13 @@ class HybridNetwork(ChunkNetwork):
             count, first_pipe=first_pipe, pipe_count=pipe_count, connection=connection, **columns
         )
         pipes.group = first + group
-        if copy.transfer in self._series_of_sample:
-            self._copies_of_sample[copy.transfer].append(copy)
-            # The replayed runs count the bytes and the collisions.
-            pipes.counted_share = self._streams.column("trunk_count")[copy.streams] = 0
-        elif self._may_replay and copy.transfer not in self._series and _may_be_replayed(copy, group, columns):
-            series = self._series[copy.transfer] = Series(self, copy.transfer)
-            self._series_of_sample[series.sample] = series
+        rings_s = columns["length_s"][columns["is_ring"]].max(initial=0.0) * max(copy.transfer.planned_runs, 1)
+        np.maximum.at(self._job_rows.column("longest_ring_s"), columns["job"], rings_s)
+        return columns
+
+    def _route_columns(self, routed: Routed, paths: Paths) -> dict[str, Any]:
+        columns = super()._route_columns(routed, paths)
+        return folding.folded_senders(columns) if self._run.folds_latency[0] else columns
 
     def _is_in_sample(self) -> Bools:
         """By stream."""

@@ -17,6 +17,7 @@ from fabricsim.topology.links import NONE
 # Of a sender's run, and of a run of streams that follow one another.
 _FEWEST_CHUNKS = 16
 _FEWEST_SLICES = 48
+_FEWEST_MINOR_SLICES = 12
 # A stream without a window has settled when it is so many times older than its slowest chunk's trip. Without finite
 # buffers its queue may grow for as long as it runs.
 _TRIPS_TO_SETTLE, _TRIPS_IN_ENDLESS_BUFFERS = 4, 50
@@ -28,19 +29,21 @@ _RARE_AFTER_LENGTHS = 60
 class Patience(NamedTuple):
     """How slowly a transport's traffic settles."""
 
-    settling_s: float  # each such time that traffic has been simulated adds 1 to the stretch
+    settling_s: float  # traffic that has been simulated for n such times allows a stretch of 1 + n²
     shortest_s: float  # the least of a run that is simulated, by its time on an idle fabric
+    slack_windows: float  # how far one of a stretched ring's streams may be ahead of another that is near it
 
 
-_WITHOUT_CONTROL = Patience(0.5e-3, 0.5e-3)
-# Senders that have been slowed take many round trips to even out their rates.
-_UNDER_CONTROL = Patience(2e-3, 4e-3)
+_WITHOUT_CONTROL = Patience(1e-3, 0.5e-3, 1)
+# Senders that have been slowed take many round trips to even out their rates, and their ring must not wait for each.
+_UNDER_CONTROL = Patience(3e-3, 4e-3, 5)
 
 
 def patience_for(transport: Transport) -> Patience:
     """Return how slowly traffic settles. Where packets are lost, it must be simulated for many timeouts."""
     if may_time_out(transport):
-        return Patience(*(max(time_s, 4 * transport.timeout_s) for time_s in _UNDER_CONTROL))
+        settling_s, shortest_s, slack = _UNDER_CONTROL
+        return Patience(max(settling_s, 8 * transport.timeout_s), max(shortest_s, 4 * transport.timeout_s), slack)
     return _WITHOUT_CONTROL if transport.control.on_ack is None else _UNDER_CONTROL
 
 
@@ -67,6 +70,8 @@ def group_columns(transport: Transport, pipes: Records, group: Ints, idle_s: Flo
         "settling_s": patience.settling_s,
         "trips_to_settle": np.where(least(pipes.window_slices != NO_WINDOW), 0, trips),
         "most_stretch": np.maximum(most_stretch, 1),
+        "minor_stretch": np.minimum(chunks / _FEWEST_CHUNKS, least(pipes.slices) / _FEWEST_MINOR_SLICES),
+        "length_s": length_s,
         "hurried_stretch": np.maximum(chunks / _FEWEST_HURRIED_CHUNKS, 1),
         "rare_after_s": np.where(is_short_send, _RARE_AFTER_LENGTHS * length_s, np.inf),
         "is_ring": least((pipes.lead_slices > 0) & (pipes.upstream_count > 0) & (pipes.follower_count > 0)) > 0,

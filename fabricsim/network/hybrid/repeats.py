@@ -1,9 +1,10 @@
 """Replays an operation that runs again and again without a break, such as a reduction for each layer.
 
 Such runs are too short to settle, since each starts with a burst that its congestion control is slow to forget. But
-the series is steady. So its first run is simulated, and later ones take the remembered time. Meanwhile a *sample*, a
-private twin of the operation, runs whole under a stretch of k. It loads the fabric and fills the queues for k runs, and
-the time that it takes is the next to be remembered.
+the series is steady. So its first run is simulated, and later ones send nothing. Meanwhile *samples*, runs of a private
+twin of the operation, follow one another whole. Under a stretch of k a sample loads the fabric and fills the queues for
+k runs, and so *earns* them. A replayed run ends when it has been earned. Where the series' length can be foreseen, the
+stretch is chosen so that the last run ends with a sample.
 """
 
 import math
@@ -13,17 +14,24 @@ from typing import Any, Protocol
 
 import simpy
 
+from fabricsim.arrays import Floats
+from fabricsim.network.hybrid.twin import Twin
 from fabricsim.network.runtime.base import Clock
-from fabricsim.network.runtime.transfer import Copy, Transfer
+from fabricsim.network.runtime.transfer import Copy
 
 Process = Generator[simpy.Event, Any, None]
 
 # As shares of a run's time: the longest break between runs, and between the first and last member to arrive.
 _LONGEST_BREAK, _WIDEST_ARRIVAL = 0.05, 0.5
-# A sample stands for at most so many runs for each that has gone before, since the series may end at any time.
-_GROWTH, _MOST_RUNS_PER_SAMPLE = 4.0, 12.0
-# The share by which one run may be lengthened or shortened, to make up for what the earlier ones were off by.
-_MOST_CORRECTION = 0.5
+# A run's time varies by chance, and a sample magnifies that.
+_MOST_RUNS_PER_SAMPLE = 24.0
+# In a series that may end at any time, a sample stands for at most so many runs for each that has gone before.
+_GROWTH = 4.0
+# As shares of a sample's time: the least that a replayed run takes, and how often it then looks if it has been earned.
+_SHORTEST_RUN, _LOOK_EVERY = 0.5, 1 / 16
+# Where other traffic has held the stretch below the plan, it is raised by at most this factor, to make up for that
+# over no less than this share of a sample.
+_MOST_CATCHING_UP, _SHORTEST_CATCHING_UP = 1.5, 0.25
 
 
 class Sampler(Protocol):
@@ -35,10 +43,14 @@ class Sampler(Protocol):
     def chunk_time_s(self) -> float:
         """The time by the chunks' clock."""
 
-    def cut_short(self, sample: Transfer) -> None:
-        """Have the senders of a sample stop."""
+    @property
+    def needed_stretch(self) -> float:
+        """The stretch that would make the run cheap."""
 
-    def end_replay(self, copy: Copy, sample: Transfer) -> None:
+    def unsettle(self) -> None:
+        """Let the stretch grow from 1 again."""
+
+    def end_replay(self, copy: Copy, twin: Twin) -> None:
         """Deliver a replayed run."""
 
 
@@ -47,30 +59,29 @@ class _Sampling:
     """The samples of one unbroken series."""
 
     first_run: Copy | None  # the first that was replayed, until all its members have arrived
-    since_s: float  # when the present one had all its members, by the run's clock
-    chunk_since_s: float
+    sent_before: Floats  # by sender, in the samples of earlier series
+    last_s: float  # what the last sample took by the chunks' clock, or else the simulated run
+    earned_runs: float  # by the samples that have ended, and any runs that were simulated instead
+    planned_runs: float = 1.0  # that the present sample is to earn
+    since_s: float = 0.0  # when the present one had all its members, by the run's clock
+    chunk_since_s: float = 0.0
     begun: int = 1
     releases: int = 0
     is_over: bool = False
 
 
 class Series:
-    """The runs of one transfer, and what is remembered of them."""
+    """The runs of one transfer, and the samples that stand for them."""
 
-    def __init__(self, engine: Sampler, transfer: Transfer) -> None:
-        self.sample = transfer.twin()
-        self._engine, self._env = engine, engine.env
+    def __init__(self, engine: Sampler, twin: Twin, planned_runs: int) -> None:
+        self.twin = twin
+        self._engine, self._env, self._members = engine, engine.env, twin.transfer.member_count
         self._runs = 0  # that have followed the first without a break
+        self._foreseen_runs = planned_runs - 1  # or as many as followed it in the last series
         self._newest: Copy | None = None
         self._first_arrival_s = self._last_arrival_s = self._last_release_s = -math.inf
         self._sampling: _Sampling | None = None
         self._run_s = 0.0
-        self._runs_ahead = 0.0  # by how many the replayed runs have outpaced the samples
-
-    @property
-    def sample_stretch(self) -> float:
-        """For how many runs a sample that begins now may stand."""
-        return min(_GROWTH * max(self._runs, 1), _MOST_RUNS_PER_SAMPLE)
 
     def begin(self, copy: Copy, may_replay: bool) -> bool:
         """Note that a run's first member has arrived, and return whether the run is replayed."""
@@ -83,6 +94,8 @@ class Series:
             and now_s - self._last_release_s <= _LONGEST_BREAK * so_far_s
             and self._last_arrival_s - self._first_arrival_s <= _WIDEST_ARRIVAL * so_far_s
         )
+        if self._runs and not follows_closely:
+            self._foreseen_runs = self._runs
         self._runs = self._runs + 1 if follows_closely else 0
         self._newest, self._first_arrival_s = copy, now_s
         if not (follows_closely and may_replay):
@@ -97,29 +110,53 @@ class Series:
         if not is_replayed:
             return
         if self._sampling is None:
-            self._sampling = _Sampling(copy, 0.0, 0.0)
+            self._sampling = _Sampling(copy, self.twin.runs_sent(), self._run_s, self._runs - 1)
         if copy is self._sampling.first_run:
-            self._sampling.since_s, self._sampling.chunk_since_s = self._env.now, self._engine.chunk_time_s
+            self._engine.unsettle()  # the members begin the first sample together, with a burst that later runs lack
+            self._plan_sample(self._sampling)
             self._env.process(self._take_samples(member, self._sampling))
         if not copy.absent:
             self._sampling.first_run = None
-            self._env.process(self._replay(copy))
+            self._env.process(self._replay(copy, self._sampling))
 
-    def note_release(self, is_replayed: bool) -> None:
+    def note_release(self) -> None:
         """Note that a member has finished a run."""
         self._last_release_s = self._env.now
-        if not is_replayed:
-            self._run_s, self._runs_ahead = self._env.now - self._last_arrival_s, 0.0
+        self._run_s = self._env.now - self._last_arrival_s
 
-    def _replay(self, copy: Copy) -> Process:
-        correction = min(max(self._runs_ahead, -_MOST_CORRECTION), _MOST_CORRECTION)
-        self._runs_ahead -= correction
-        yield self._env.timeout(self._run_s * (1 + correction))
-        self._engine.end_replay(copy, self.sample)
-        began_s = self._first_arrival_s
-        yield self._env.timeout(self._run_s * _LONGEST_BREAK)
-        if self._first_arrival_s == began_s:
+    def _plan_sample(self, sampling: _Sampling) -> None:
+        """Begin the account of a sample, and share out the runs that are left among as few as may stand for them."""
+        sampling.since_s, sampling.chunk_since_s = self._env.now, self._engine.chunk_time_s
+        most, left = min(self._engine.needed_stretch, _MOST_RUNS_PER_SAMPLE), self._foreseen_runs - sampling.earned_runs
+        if left > most / _GROWTH:
+            sampling.planned_runs = left / math.ceil(left / most)
+        else:
+            sampling.planned_runs = min(_GROWTH * max(sampling.earned_runs, 1), most)
+        self.twin.allow_stretch(max(sampling.planned_runs, 1.0))
+
+    def _replay(self, copy: Copy, sampling: _Sampling) -> Process:
+        began_s, due_runs = self._env.now, self._runs
+        yield self._env.timeout(sampling.last_s * _SHORTEST_RUN)
+        while self._review(sampling) < due_runs and not sampling.is_over:
+            yield self._env.timeout(sampling.last_s * _LOOK_EVERY)
+        self._engine.end_replay(copy, self.twin)
+        first_arrival_s = self._first_arrival_s
+        yield self._env.timeout((self._env.now - began_s) * _LONGEST_BREAK)
+        if self._first_arrival_s == first_arrival_s:
             self._stop_sampling()
+
+    def _review(self, sampling: _Sampling) -> float:
+        """Steer the stretch toward the plan, and return the runs earned.
+
+        What the slowest sender has left of the present sample is taken to go at the pace of the last.
+        """
+        span_s, so_far_s = self._env.now - sampling.since_s, self._engine.chunk_time_s - sampling.chunk_since_s
+        sent = float((self.twin.runs_sent() - sampling.sent_before).min())
+        share_left = min(max(sampling.releases // self._members + 1 - sent, 0.0), 1.0)
+        behind_s = sampling.planned_runs * so_far_s - span_s
+        stretch = sampling.planned_runs + behind_s / (sampling.last_s * max(share_left, _SHORTEST_CATCHING_UP))
+        self.twin.allow_stretch(max(min(stretch, _MOST_CATCHING_UP * sampling.planned_runs), 1.0))
+        return sampling.earned_runs + span_s / (so_far_s + share_left * sampling.last_s)
 
     def _take_samples(self, member: int, sampling: _Sampling) -> Process:
         """Each member goes on to the next sample when it is done, as it would to the next run."""
@@ -127,22 +164,18 @@ class Series:
         while taken < sampling.begun or not sampling.is_over:
             taken += 1
             sampling.begun = max(sampling.begun, taken)
-            yield self.sample.join(member)
+            yield self.twin.transfer.join(member)
             sampling.releases += 1
             if sampling.is_over:
-                self._engine.cut_short(self.sample)
-            elif sampling.releases % self.sample.member_count == 0:
-                self._remember(sampling)
-        if sampling.releases == sampling.begun * self.sample.member_count:
+                self.twin.cut_short()
+            elif sampling.releases % self._members == 0:
+                sampling.last_s = self._engine.chunk_time_s - sampling.chunk_since_s
+                sampling.earned_runs += (self._env.now - sampling.since_s) / sampling.last_s
+                self._plan_sample(sampling)
+        if sampling.releases == sampling.begun * self._members:
             self._sampling = None
-
-    def _remember(self, sampling: _Sampling) -> None:
-        span_s, sample_s = self._env.now - sampling.since_s, self._engine.chunk_time_s - sampling.chunk_since_s
-        self._runs_ahead += span_s / self._run_s - span_s / sample_s
-        self._run_s = sample_s
-        sampling.since_s, sampling.chunk_since_s = self._env.now, self._engine.chunk_time_s
 
     def _stop_sampling(self) -> None:
         if self._sampling is not None:
             self._sampling.is_over = True
-            self._engine.cut_short(self.sample)
+            self.twin.cut_short()

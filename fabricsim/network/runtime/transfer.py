@@ -41,6 +41,7 @@ class Transfer:
         self.priority = priority  # higher goes first at every port
         self.routed = routed
         self.member_count = int(member_of_rank.max()) + 1
+        self.planned_runs = 0  # in a step or a job, if known; only a hint
         self.unsimulated_runs: Floats = np.zeros(routed.parts)  # by part: runs whose time was taken from another
         self._engine = engine
         self._member_of_rank = member_of_rank
