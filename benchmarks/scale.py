@@ -41,10 +41,10 @@ def start_against_release() -> Iterator[str]:
 def growth() -> Iterator[str]:
     """Time Llama 3 405B on 1,280 GPUs and on ten times as many, packed on a non-blocking fabric and at 3:1."""
     for oversubscription in (1, 3):
-        small, large = (
-            time_run(_scenario("quiet_16k", gpus / 16_384, oversubscription=oversubscription)) for gpus in _GROWTH_GPUS
-        )
-        yield f"{oversubscription}:1: {small.cpu_s:.2f} s and {large.cpu_s:.2f} s: {large.cpu_s / small.cpu_s:.1f}×"
+        scenarios = [_scenario("quiet_16k", gpus / 16_384, oversubscription=oversubscription) for gpus in _GROWTH_GPUS]
+        # The small run is short enough for the machine's noise to show.
+        small_s, large_s = (min(time_run(scenario).cpu_s for _ in range(3)) for scenario in scenarios)
+        yield f"{oversubscription}:1: {small_s:.2f} s and {large_s:.2f} s: {large_s / small_s:.1f}×"
 
 
 def shortcuts_against_exact() -> Iterator[str]:

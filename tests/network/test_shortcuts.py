@@ -17,11 +17,13 @@ from tests.network.rig import LINE_BYTES_PER_S, Rig
 LEARNS_LATE = "flows learnt of changes"
 
 
-@pytest.fixture(params=["batched", "sampled"])
+@pytest.fixture(params=["with slack", "batched", "sampled"])
 def relaxed_at_once(monkeypatch, request):
     """A run relaxes its solver only once it has proved costly, which no small one does."""
     monkeypatch.setitem(promptness._PROMPT, "credit", -1)
     monkeypatch.setitem(promptness._BATCHED, "credit", -1 if request.param == "sampled" else math.inf)
+    if request.param != "with slack":  # a small run always has some, and its flows would then never wait
+        monkeypatch.setitem(promptness._BATCHED, "slack_per_edge", 0)
 
 
 @pytest.mark.usefixtures("relaxed_at_once")

@@ -10,7 +10,8 @@ a single disturbance that is exact. It waits no longer than the least of:
 - a share of its remaining time, so that it does not end before it learns;
 - the duration of the disturber, so that a short flow does not come and go unseen.
 
-It waits for a multiple of a power of two, so that variables of one time scale are solved for together.
+It waits for a multiple of a power of two, so that variables of one time scale are solved for together. One with few
+edges costs less to solve for than to put off, so it does not wait at all while disturbances seldom spread.
 
 Where even that is costly, overlapped variables are *sampled*. Their shares are larger, and one that is disturbed all
 the time may wait for several durations of a disturber, its *patience*, since each solve is then a fair sample of its
@@ -29,6 +30,24 @@ from fabricsim.network.runtime.tables import Record
 _LEAST_WAIT_SHARE = 0.25  # of the wait that its duration allows, however little time remains
 _SAMPLED_SHARES = 0.5, 0.05, 4.0  # of its duration, its cycle and its remaining time
 _MOST_PATIENCE = 32.0
+_FEW_EDGES = 32
+_MOST_SLACK = 1e5  # edges either way, so that it follows the phases of a run
+
+
+@inlined_step
+def earn_by_starting(solver: Record, variable: Record) -> None:
+    """Add to what solves may cost, for a variable that starts."""
+    edges = variable.end_edge - variable.first_edge
+    solver.credit += solver.earned_per_variable * variable.is_overlapped + solver.earned_per_edge * edges
+    solver.slack = min(solver.slack + solver.slack_per_edge * edges, _MOST_SLACK)
+
+
+@inlined_step
+def pay_for_solving(solver: Record, variable: Record) -> None:
+    """Take from what solves may cost, for a variable that is solved for."""
+    edges = variable.end_edge - variable.first_edge
+    solver.credit -= solver.cost_per_variable * variable.is_overlapped + solver.cost_per_edge * edges
+    solver.slack = max(solver.slack - edges, -_MOST_SLACK)
 
 
 @inlined_step
@@ -55,6 +74,9 @@ def disturb(rates: Rates, variable_id: int, since_s: float, disturber_s: float) 
 @step
 def _set_time_to_learn(rates: Rates, variable_id: int, longest_s: float) -> None:
     solver, variable = rates.solver[0], rates.variables[variable_id]
+    if solver.slack > 0 and variable.end_edge - variable.first_edge <= _FEW_EDGES:
+        choose(rates, variable_id)
+        return
     drain_s = drain_time_s(variable)
     duration_s = drain_s - variable.started_s
     duration_share, cycle_share, remaining_share = solver.duration_share, solver.cycle_share, solver.remaining_share

@@ -72,8 +72,7 @@ def _take_seat(state: FlowState) -> None:
         variable = state.rates.variables[variable_id]
         variable.idle_s = max(now_s - variable.updated_s, 0.0)
         variable.is_overlapped = is_overlapped
-        plan.credit += plan.earned_per_variable * is_overlapped
-        plan.credit += plan.earned_per_edge * (variable.end_edge - variable.first_edge)
+        disturbances.earn_by_starting(plan, variable)
         variable.left_bytes, variable.started_s, variable.updated_s = variable.amount_bytes, now_s, now_s
         variable.drain_event_s = math.inf
         if resources.add_variable(state.rates, variable_id, now_s):

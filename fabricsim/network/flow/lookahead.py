@@ -15,6 +15,7 @@ _VARIABLE_LINES = VARIABLE.itemsize // CACHE_LINE_BYTES
 _EDGES_IN_A_LINE = CACHE_LINE_BYTES // EDGE.itemsize
 _MOST_EDGES = 32  # the processor sees for itself that a longer list is being read
 _MOST_TASKS = 16
+_PROCESS_LINES = 3  # of its queues, and of its slots
 
 
 @step
@@ -22,9 +23,12 @@ def before_events(state: FlowState) -> None:
     """Take each of some upcoming events a stage further."""
     _ask_for_subject(state, events.upcoming(state, SOON_ROWS - 2))
     event = events.upcoming(state, 10)
-    if event.kind <= events.MUST_LEARN:
-        _ask_for_edges(state, state.rates.variables[event.subject])
+    if event.kind == events.LANDS:
         prefetch(_task_of(state, event))
+    elif event.kind == events.PROCESS_WAKES:
+        _ask_for_own_rows(state, state.programs.processes[event.subject])
+    else:
+        _ask_for_edges(state, state.rates.variables[event.subject])
     event = events.upcoming(state, 7)
     if event.kind == events.LANDS:
         prefetch(state.ledger.items[_task_of(state, event).first_stream])
@@ -34,10 +38,10 @@ def before_events(state: FlowState) -> None:
         prefetch(_first_stream(state, _task_of(state, event)))
         prefetch(state.ledger.seats[state.ledger.items[_task_of(state, event).first_seat].id])
     event = events.upcoming(state, 2)
-    if event.kind <= events.MUST_LEARN:
-        _ask_for_resources(state, state.rates.variables[event.subject])
-    if event.kind == events.LANDS:
+    if event.kind == events.LANDS:  # its resources are still near, since it has just drained
         _ask_for_trunk_list(state, _task_of(state, event))
+    elif event.kind != events.PROCESS_WAKES:
+        _ask_for_resources(state, state.rates.variables[event.subject])
 
 
 @step
@@ -82,6 +86,14 @@ def _ask_for_subject(state: FlowState, event: Record) -> None:
         prefetch(state.programs.processes[event.subject], 1)
     else:
         _ask_for_variable(state, event.subject)
+
+
+@inlined_step
+def _ask_for_own_rows(state: FlowState, process: Record) -> None:
+    prefetch(state.programs.accounts[process.first_account])
+    for line in range(_PROCESS_LINES):
+        prefetch(state.programs.queues[process.first_queue], line)
+        prefetch(state.programs.slots[process.first_slot], line)
 
 
 @inlined_step

@@ -18,6 +18,7 @@ _BATCHED = {
     "duration_share": 0.2,
     "cycle_share": 0.01,
     "remaining_share": 0.5,
+    "slack_per_edge": 3,
     "credit": 1e5,
     "earned_per_edge": 0,
     "cost_per_edge": 0,

@@ -21,6 +21,7 @@ from fabricsim.network.flow.disturbances import (
     disturb,
     disturb_those_held_back,
     drain_time_s,
+    pay_for_solving,
 )
 from fabricsim.network.flow.resources import ROUNDING, drop_ended_users, note_change, set_bottleneck, unpack
 from fabricsim.network.flow.state import Rates
@@ -71,8 +72,7 @@ def _start_rising(rates: Rates, variable_id: int) -> None:
     set_bottleneck(rates, variable, NONE)
     rate, limit = variable.rate, variable.limit
     _expect(rates, limit, _AT_OWN_LIMIT, variable_id)
-    solver.credit -= solver.cost_per_variable * variable.is_overlapped
-    solver.credit -= solver.cost_per_edge * (variable.end_edge - variable.first_edge)
+    pay_for_solving(solver, variable)
     _list_contended_edges(rates, variable)
     for place in range(variable.first_contended, variable.end_contended):
         edge = rates.contended[place]

@@ -101,6 +101,9 @@ SOLVER = record_type(
     earned_per_edge="f8",
     cost_per_variable="f8",  # that is solved for and is overlapped
     cost_per_edge="f8",
+    # While the solves have visited fewer edges lately than this many for each that started, short variables never wait.
+    slack_per_edge="f8",
+    slack="f8",
     solves="i8",
     chosen_count="i8",
     contended_count="i8",
