@@ -9,6 +9,7 @@ from fabricsim.network.chunk import samples
 from fabricsim.network.hybrid import engine, folding
 from tests.builders import HCA_BYTES_PER_S, collective, flows, leaf_spine, scenario, summary
 
+ENGINES = ("hybrid", "chunk")
 PFC = {"transport": "roce", "congestion_control": "none"}
 INCAST = flows([(source, 0) for source in (1, 2, 3, 4, 5, 6, 7, 32)], "1 GB", name="incast")
 BLOCKED = scenario(64, 1, INCAST, flows([(33, 31)], "500 MB", name="victim"), fabric=leaf_spine(32, 1, **PFC))
@@ -135,6 +136,48 @@ def test_short_sends_that_collide_again_and_again_are_recalled():
     assert any("short sends took the time" in sentence for sentence in hybrid.summary["shortcuts"])
     assert hybrid.links.bytes.tolist() == approx(chunk.links.bytes.tolist(), rel=1e-5)
     assert hybrid.links.queue_wait_s.sum() == approx(chunk.links.queue_wait_s.sum(), rel=0.25)
+
+
+def test_recalled_sends_fill_the_backlog_evenly():
+    spec = scenario(3, 1, flows([(1, 0), (2, 0)], "4 MB", repeat=3000), simulation={"trace": "summary"})
+    hybrid, chunk = (fabricsim.run(spec, name).backlog.groupby("time_s").queued_bytes.sum() for name in ENGINES)
+    assert hybrid.max() < 2.5 * chunk.max()
+    assert len(hybrid) > 0.8 * len(chunk)
+
+
+def test_sends_that_follow_closely_are_not_recalled_while_they_draw_marks():
+    work = flows([(source, 0) for source in (1, 2, 3)], "4 MB", repeat=600)
+    spec = scenario(4, 1, work, fabric=leaf_spine(4, 1, transport="roce"), simulation={"trace": "summary"})
+    hybrid, chunk = assert_answers_as_chunk(spec, least_carried=-1)
+    assert hybrid.summary["network"]["ecn_marks"] == approx(chunk.summary["network"]["ecn_marks"], rel=0.3)
+
+
+def crowded(nodes, gpus_per_node, *jobs, **fabric):
+    fabric = {"topology": "non-rail", "switch_radix": 16, "oversubscription": 3, "transport": "infiniband", **fabric}
+    cluster = {"node": "dgx-h100", "nodes": nodes, "gpus_per_node": gpus_per_node}
+    return {"cluster": cluster, "fabric": fabric, "jobs": [{"placement": "random", **job} for job in jobs]}
+
+
+def test_a_stretched_tree_answers_as_on_the_chunk_engine():
+    assert_answers_as_chunk(crowded(16, 2, collective("all-reduce", "1 GiB", "tree"), routing="ecmp"), least_carried=0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_chunk_may_free_several_senders_where_switches_send_too(seed, monkeypatch):
+    monkeypatch.setattr(engine, "_CHEAP_CHUNKS", 10)
+    sharp = collective("all-reduce", "16 MiB", "sharp", repeat=6)
+    spec = crowded(8, 8, sharp, collective("all-to-all", "16 MiB", repeat=3, share_gpus=True))
+    hybrid, chunk = (fabricsim.run(spec, name, seed=seed).summary for name in ENGINES)
+    assert hybrid["network"]["bytes"] == chunk["network"]["bytes"]
+    assert hybrid["time_s"] == approx(chunk["time_s"], rel=0.1)
+
+
+def test_repeated_rings_count_their_bytes_on_the_detours_that_they_take():
+    work = collective("all-reduce", "32 MiB", "ring", groups="per-rail", repeat=20)
+    spec = crowded(16, 2, work, topology="dragonfly-plus", switch_radix=8, oversubscription=1)
+    hybrid, chunk = (fabricsim.run(spec, name).links for name in ENGINES)
+    assert hybrid.utilization.max() <= 1
+    assert hybrid.bytes[hybrid.tier == "direct"].sum() == approx(chunk.bytes[chunk.tier == "direct"].sum(), rel=0.05)
 
 
 def test_a_link_that_slows_mid_run_acts_at_its_time():

@@ -5,7 +5,7 @@ early, and its rate and window then act at the port just when they would in a NI
 """
 
 from fabricsim.jit import inlined_step, step
-from fabricsim.network.chunk import callbacks, spreading
+from fabricsim.network.chunk import callbacks, clock, spreading
 from fabricsim.network.chunk.records import ACK_ARRIVES, HEADER_CLASS, LANES, WINDOW_FREED
 from fabricsim.network.chunk.signals import MOST_HOPS
 from fabricsim.network.chunk.state import ChunkState, now, queue_of, schedule, uniform
@@ -23,6 +23,7 @@ def mark(run: Record, port: Record, chunk: Record, queued_bytes: float) -> None:
         marks = chunk.packets * per_packet / any_packet
         chunk.marks += marks * (1 - chunk.marks / chunk.packets)
         port.ecn_marks += marks * chunk.weight
+        run.marked_run_s = clock.run_time_s(run, run.now_s)
 
 
 @inlined_step

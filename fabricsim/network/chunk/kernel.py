@@ -40,8 +40,9 @@ from fabricsim.network.runtime.rows import as_views
 from fabricsim.topology.links import NONE
 
 _EVENTS_PER_CALL = 2_000_000
+_SENDERS_PER_EVENT = 2
 # An event may launch chunks, and open holes for some that are lost.
-SPARE_CHUNKS = senders.LAUNCHES_PER_EVENT + 3
+SPARE_CHUNKS = _SENDERS_PER_EVENT * senders.LAUNCHES_PER_EVENT + 3
 
 
 @kernel
@@ -68,12 +69,10 @@ def resume_senders(state: ChunkState, now_s: float) -> None:
             schedule(state, now(state), PATH_MENDED, sender_id, 0.0)
 
 
-@kernel
 def end_replay(state: ChunkState, now_s: float, first_pipe: int, pipe_count: int) -> None:
-    """Deliver the pipes of a run that has taken its remembered time. Each needs an event."""
+    """Have the pipes of a replayed run delivered. It adds one event, which is not worth compiling."""
     clock.catch_up(state.run[0], now_s)
-    for pipe_id in range(first_pipe, first_pipe + pipe_count):
-        schedule(state, now(state), REPLAY_ENDS, pipe_id, 0.0)
+    schedule(state, now(state), REPLAY_ENDS, first_pipe, float(pipe_count))
 
 
 @step
@@ -126,7 +125,7 @@ def _start_pipe(state: ChunkState, pipe_id: int) -> None:
     if run.may_stretch:
         recalled_s = recall.recalled_s(state, pipe)
         if recalled_s < math.inf:
-            schedule(state, now(state) + recalled_s / run.stretch, REPLAY_ENDS, pipe_id, 0.0)
+            schedule(state, now(state) + recalled_s / run.stretch, REPLAY_ENDS, pipe_id, 1.0)
             return
         carrying.note_seated(state, pipe)
     schedule(state, now(state) + pipe.launch_s / run.stretch, PIPE_OPENS, pipe_id, 0.0)
@@ -154,6 +153,7 @@ def _handle(state: ChunkState, kind: int, subject: int, amount: float) -> None:
 @inlined_step
 def _follow_on(state: ChunkState, chunk_id: int, link: int, sender_id: int) -> None:
     """Let a chunk enter a switch, a port send and a sender launch, until one no longer leads at once to another."""
+    turns = 0
     while True:
         if chunk_id != NONE:
             link, chunk_id = switches.enter_switch(state, chunk_id)
@@ -162,11 +162,17 @@ def _follow_on(state: ChunkState, chunk_id: int, link: int, sender_id: int) -> N
             freed_sender_id, chunk_id = switches.serve_port(state, link, chunk_id)
             if changes_queue:
                 tracing.record_depth(state, link)
-            link, sender_id = NONE, max(sender_id, freed_sender_id)
+            link = NONE
+            if freed_sender_id != NONE:
+                if sender_id == NONE and turns < _SENDERS_PER_EVENT:
+                    sender_id = freed_sender_id
+                else:  # a switch can be a sender too, so a chunk may free several on its way
+                    senders.wake_sender(state, freed_sender_id, now(state))
         if chunk_id == NONE:
             if sender_id == NONE:
                 return
             link, sender_id = senders.launch_chunks(state, sender_id), NONE
+            turns += 1
 
 
 @inlined_step
@@ -197,25 +203,26 @@ def _handle_for_sender(state: ChunkState, kind: int, sender_id: int, freed_bytes
 
 
 @step
-def _handle_for_pipe(state: ChunkState, kind: int, pipe_id: int, slices: int) -> None:
+def _handle_for_pipe(state: ChunkState, kind: int, pipe_id: int, count: int) -> None:
+    """The count is of slices, or for a replay of pipes."""
     pipe = state.pipes[pipe_id]
     if kind == SLICES_READY:
-        if state.run[0].may_stretch and not pipe.has_started and pipe.delivered < slices:
+        if state.run[0].may_stretch and not pipe.has_started and pipe.delivered < count:
             settling.note_started(state, pipe)
-        pipe.ready = max(pipe.ready, slices)
+        pipe.ready = max(pipe.ready, count)
         for sender_id in range(pipe.first_sender, pipe.first_sender + pipe.sender_count):
             if state.senders[sender_id].staged_bytes <= state.senders[sender_id].prefetch_bytes:
                 senders.wake_sender(state, sender_id, now(state))
     elif kind == SLICES_DELIVERED:
-        pipes.deliver_slices(state, pipe_id, slices)
+        pipes.deliver_slices(state, pipe_id, count)
     elif kind == REPLAY_ENDS:
-        ledger.finish_task(state.ledger, pipe_id, pipe.limiting_link)
+        recall.deliver(state, pipe_id, count)
     elif kind == SLACK_REVIEWED:
         pipes.review_slack(state, pipe_id)
     else:
         if kind == PIPE_OPENS:
             pipes.open_pipe(state, pipe_id)
-        pipe.freed = max(pipe.freed, slices)
+        pipe.freed = max(pipe.freed, count)
         pipes.release_slices(state, pipe_id)
         if kind == PIPE_OPENS:
             settling.count_under_way(state, pipe, -1)

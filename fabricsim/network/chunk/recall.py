@@ -2,13 +2,14 @@
 
 Such sends never settle, and what delays them is one another. So in one *spell* of every few they are all simulated,
 and each then counts for that many in the statistics. This holds only while nothing longer is on the fabric and no port
-is being paused.
+is being paused. Nor does it hold while packets are marked, unless the send is so rare that its rate recovers anyway.
 """
 
 import math
 
-from fabricsim.jit import step
+from fabricsim.jit import inlined_step, step
 from fabricsim.network.chunk.state import ChunkState, run_now
+from fabricsim.network.runtime import ledger
 from fabricsim.network.runtime.tables import Record
 
 _SPELL_S, _SPELLS_PER_SAMPLE = 0.01, 8
@@ -23,16 +24,33 @@ def recalled_s(state: ChunkState, pipe: Record) -> float:
     if not (run.may_recall and group.is_short_send):
         return math.inf
     has_been_calm = run_now(state) > run.calm_since_run_s + _SPELL_S
+    connection = state.connections[group.connection]
+    is_rare = run_now(state) - connection.last_run_ended_s > group.rare_after_s
+    has_been_calm &= is_rare or run_now(state) > run.marked_run_s + _SPELL_S
     is_known = group.calm_runs >= _RUNS_TO_KNOW and group.took_s < _LONGEST_RECALLED_S
     is_sampled = is_known and has_been_calm and not run.busy_long_groups
     if is_sampled and not _is_simulated_spell(state):
         pipe.recalled_runs += 1
+        connection.last_run_ended_s = run_now(state) + group.took_s
         run.represented_bytes += pipe.slices * pipe.slice_packets * pipe.packet_bytes * pipe.sender_count
         return float(group.took_s)
     pipe.stands_for = _SPELLS_PER_SAMPLE if is_sampled else 1
     pipe.counted_share = 1 / pipe.stands_for
     group.seated_run_s = run_now(state)
     return math.inf
+
+
+@inlined_step
+def earlier_s(pipe: Record, serial: int) -> float:
+    """Return how far back to show a chunk's waits, so that those of one spell are dealt out over all it stands for."""
+    return (serial % _SPELLS_PER_SAMPLE) * _SPELL_S if pipe.stands_for > 1 else 0.0
+
+
+@step
+def deliver(state: ChunkState, first_pipe: int, pipe_count: int) -> None:
+    """End the runs of pipes that sent nothing."""
+    for pipe_id in range(first_pipe, first_pipe + pipe_count):
+        ledger.finish_task(state.ledger, pipe_id, state.pipes[pipe_id].limiting_link)
 
 
 @step

@@ -79,6 +79,7 @@ RUN = record_type(
     may_recall="?",
     busy_long_groups="i8",
     calm_since_run_s="f8",  # when a port was last paused, or anything but a short send ended
+    marked_run_s="f8",  # when a chunk was last marked
     # The congestion control
     on_ack="i8",  # the addresses of its compiled functions, or 0
     on_timer="i8",
@@ -173,6 +174,7 @@ _CHUNK = record_type(
     longest_wait_s="f8",
     limiting_link="i4",  # where it waited that long
     job="i4",
+    earlier_s="f4",  # by how much its waits are moved back in the backlog, if it stands for recalled sends
     data_bytes="f8",  # its wire bytes before any trimming
     launched_s="f8",
     sent_s="f8",  # when it left its first port

@@ -44,7 +44,8 @@ class QueueSamples:
 
     def _widen(self) -> None:
         """Merge each port's rows in pairs of intervals."""
-        rows = self.table.rows.take(np.argsort(self.table.column("link", self._count), kind="stable"))
+        link = self.table.column("link", self._count).astype(np.min_scalar_type(len(self._ports)))  # sorts faster
+        rows = self.table.rows.take(np.argsort(link, kind="stable"))
         rows.interval //= 2
         firsts = np.flatnonzero(np.append(True, (np.diff(rows.link) != 0) | (np.diff(rows.interval) != 0)))
         merged = rows.take(np.append(firsts[1:], len(rows)) - 1)

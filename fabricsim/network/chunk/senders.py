@@ -3,7 +3,7 @@
 import math
 
 from fabricsim.jit import inlined_step, step
-from fabricsim.network.chunk import callbacks, carrying, hosts, recovery, spreading
+from fabricsim.network.chunk import callbacks, carrying, hosts, recall, recovery, spreading
 from fabricsim.network.chunk.records import SENDER_WAKES
 from fabricsim.network.chunk.state import ChunkState, enqueue, item, new_chunk, now, schedule, wake_port
 from fabricsim.network.runtime.tables import Record
@@ -138,7 +138,7 @@ def _launch(state: ChunkState, sender_id: int) -> float:
     run.represented_bytes += chunk.wire_bytes * chunk.weight
     chunk.weight *= pipe.stands_for
     chunk.counted_weight, chunk.payload_share = chunk.weight * pipe.counted_share, pipe.payload_share
-    chunk.job, chunk.longest_wait_s = pipe.job, 0.0
+    chunk.job, chunk.longest_wait_s, chunk.earlier_s = pipe.job, 0.0, recall.earlier_s(pipe, chunk.serial)
     chunk.launched_s, chunk.head_s, chunk.tail_s = now_s, now_s, sender.next_launch_s
     _charge(connection, sender, chunk, now_s)
     hosts.book_links(state, chunk, sender.port_hop)

@@ -20,7 +20,7 @@ def record_wait(state: ChunkState, chunk: Record, link: int, wait_s: float) -> N
     place = 1 + np.log2(np.float32(wait_s * (1 / WAIT_RESOLUTION_S))) * WAIT_BINS_PER_OCTAVE
     state.waits[int(place) if place < WAIT_BINS else WAIT_BINS - 1].chunks += chunk.weight
     state.ports[link].wait_s += wait_s * chunk.weight
-    first, end_s = backlog.first_row(run, chunk.job, state.ports[link]), run_now(state)
+    first, end_s = backlog.first_row(run, chunk.job, state.ports[link]), run_now(state) - chunk.earlier_s
     backlog.add_span(run, state.backlog, first, end_s - wait_s * chunk.weight, end_s, chunk.wire_bytes, 0)
     run.longest_wait_s = max(run.longest_wait_s, wait_s)
     if wait_s > chunk.longest_wait_s:

@@ -29,8 +29,9 @@ _PARAMETERS = (
 def start(senders: Sender, settings: Settings) -> None:
     """Give new senders the scenario's parameters."""
     senders.target_bytes_per_s = senders.line_bytes_per_s
+    dcqcn = settings.dcqcn
     for name in _PARAMETERS:
-        senders[name] = getattr(settings.dcqcn, name)
+        senders[name] = getattr(dcqcn, name)
 
 
 def on_ack(sender: Sender, ack: Ack) -> None:

@@ -1,5 +1,6 @@
 """The chunk engine, with a clock that stretches while its traffic is settled, and a memory of repeated operations."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ class HybridNetwork(ChunkNetwork):
         run["settling_s"], _, run["slack_windows"] = patience_for(transport)
         run["cheap_chunks"] = _CHEAP_CHUNKS
         is_steady = not (may_time_out(transport) or link_resources.outages.change_times_s())
-        self._may_replay = run["may_stretch"] and is_steady
+        # A run that sends nothing is charged to the shortest paths, which would miss the detours.
+        self._may_replay = run["may_stretch"] and is_steady and not link_resources.routes.takes_detours
         self._series: dict[Transfer, Series] = {}
         self._twins: dict[Transfer, Twin] = {}  # by their own transfers
         self._replayed_runs = 0
@@ -85,7 +87,6 @@ class HybridNetwork(ChunkNetwork):
         self._pipes.column("limiting_link")[copy.streams], count = twin.limiting_links(), len(copy.routed.streams)
         self._replayed_runs += 1
         self._pipes.column("recalled_runs")[copy.streams] += 1
-        self._events.reserve(int(self._totals.event_count[0]) + count)
         self._make_room()
         end_replay(self._state, float(self.env.now), copy.first_stream, count)
         self.expect_change(tables_moved=False)
@@ -114,7 +115,7 @@ class HybridNetwork(ChunkNetwork):
     def _add_groups(self, copy: Copy, group: Ints) -> dict[str, Any]:
         """Add a row for each of a copy's groups, given that of each stream, and return their columns."""
         pipes, idle_s = self._pipes.rows[copy.streams], self._streams.column("collision_free_s")[copy.streams]
-        columns = group_columns(self.link_resources.transport, pipes, group, idle_s)
+        columns = group_columns(self.link_resources.transport, pipes, group, idle_s, self.needed_stretch)
         count = len(columns["is_ring"])
         first_pipe, pipe_count = self._add_lists(group, copy.first_stream + np.arange(len(group)), count)
         connection = self._senders.column("connection")[pipes.first_sender[np.unique(group, return_index=True)[1]]]
@@ -162,9 +163,10 @@ class HybridNetwork(ChunkNetwork):
 def _may_be_replayed(copy: Copy, group: Ints, columns: dict[str, Any]) -> bool:
     """Return whether an operation is rings that are too short to be stretched far, each with every member in it.
 
-    Then a run starts and ends for all the members at about once.
+    Then a run starts and ends for all the members at about once. Stretching is better if it goes further than a sample.
     """
     members = copy.transfer.member_count
     pairs = np.unique(group * members + copy.transfer.members_at_ends()[0])
-    is_short = columns["most_stretch"].min() < _REPLAYED_BELOW_STRETCH
+    later_runs = copy.transfer.planned_runs - 1 if copy.transfer.planned_runs else math.inf
+    is_short = columns["most_stretch"].min() < min(later_runs, _REPLAYED_BELOW_STRETCH)
     return bool(is_short and columns["is_ring"].all() and len(pairs) == len(columns["is_ring"]) * members)

@@ -14,10 +14,12 @@ from fabricsim.network.transport.codes import TAIL_DROP
 from fabricsim.network.transport.mechanisms import Transport
 from fabricsim.topology.links import NONE
 
-# Of a sender's run, and of a run of streams that follow one another.
-_FEWEST_CHUNKS = 16
-_FEWEST_SLICES = 48
-_FEWEST_MINOR_SLICES = 12
+_FEWEST_CHUNKS = 16  # of a sender's run
+# Stretching magnifies the time that a ring takes to drain, and still more a tree's.
+_FEWEST_RING_SLICES, _FEWEST_TREE_SLICES = 96, 384
+# A run that needs the first stretch makes do with the second figure for its rings.
+_LARGE_FROM_STRETCH, _FEWEST_LARGE_RING_SLICES = 16.0, 48
+_FEWEST_MINOR_SLICES, _MOST_MINOR_STRETCH = 12, 5.2
 # A stream without a window has settled when it is so many times older than its slowest chunk's trip. Without finite
 # buffers its queue may grow for as long as it runs.
 _TRIPS_TO_SETTLE, _TRIPS_IN_ENDLESS_BUFFERS = 4, 50
@@ -52,7 +54,9 @@ def may_time_out(transport: Transport) -> bool:
     return bool(transport.flow_control == TAIL_DROP or transport.loses_on_cables or transport.pfc.headroom_bytes)
 
 
-def group_columns(transport: Transport, pipes: Records, group: Ints, idle_s: Floats) -> dict[str, Any]:
+def group_columns(
+    transport: Transport, pipes: Records, group: Ints, idle_s: Floats, needed_stretch: float
+) -> dict[str, Any]:
     """Return the columns of idle groups. The arrays are by pipe, and `idle_s` is the time on an idle fabric."""
     patience, pipe_count = patience_for(transport), np.bincount(group)
 
@@ -61,7 +65,11 @@ def group_columns(transport: Transport, pipes: Records, group: Ints, idle_s: Flo
         return by_group
 
     chunks, length_s = least(pipes.slices * pipes.slice_packets / pipes.chunk_packets), least(idle_s)
-    by_slices = np.where(pipe_count > 1, least(pipes.slices) / _FEWEST_SLICES, np.inf)
+    is_ring = least((pipes.lead_slices > 0) & (pipes.upstream_count > 0) & (pipes.follower_count > 0)) > 0
+    ring_slices = _FEWEST_LARGE_RING_SLICES if needed_stretch >= _LARGE_FROM_STRETCH else _FEWEST_RING_SLICES
+    slices = least(pipes.slices)
+    by_slices = np.where(pipe_count > 1, slices / np.where(is_ring, ring_slices, _FEWEST_TREE_SLICES), np.inf)
+    minor_stretch = np.minimum(np.minimum(chunks / _FEWEST_CHUNKS, slices / _FEWEST_MINOR_SLICES), _MOST_MINOR_STRETCH)
     most_stretch = np.minimum.reduce([chunks / _FEWEST_CHUNKS, by_slices, length_s / patience.shortest_s])
     trips = _TRIPS_TO_SETTLE if transport.kind.has_finite_buffers else _TRIPS_IN_ENDLESS_BUFFERS
     is_short_send = (pipe_count == 1) & (chunks <= _MOST_HURRIED_CHUNKS) & (not may_time_out(transport))
@@ -70,11 +78,11 @@ def group_columns(transport: Transport, pipes: Records, group: Ints, idle_s: Flo
         "settling_s": patience.settling_s,
         "trips_to_settle": np.where(least(pipes.window_slices != NO_WINDOW), 0, trips),
         "most_stretch": np.maximum(most_stretch, 1),
-        "minor_stretch": np.minimum(chunks / _FEWEST_CHUNKS, least(pipes.slices) / _FEWEST_MINOR_SLICES),
+        "minor_stretch": minor_stretch * is_ring,
         "length_s": length_s,
         "hurried_stretch": np.maximum(chunks / _FEWEST_HURRIED_CHUNKS, 1),
         "rare_after_s": np.where(is_short_send, _RARE_AFTER_LENGTHS * length_s, np.inf),
-        "is_ring": least((pipes.lead_slices > 0) & (pipes.upstream_count > 0) & (pipes.follower_count > 0)) > 0,
+        "is_ring": is_ring,
         "is_short_send": is_short_send,
         "job": pipes.job[0],
         "sender_count": sender_count,
