@@ -18,6 +18,7 @@ from fabricsim.report.run import (
     fabric_sections,
     queue_sections,
     serving_sections,
+    shortcut_sections,
     timeline_section,
 )
 from fabricsim.studies.common.variant_runs import CONFIDENCE, VariantRuns, contenders_by_setting, margin
@@ -26,6 +27,7 @@ from fabricsim.studies.compare.tables import comparison_tables, job_tables
 from fabricsim.studies.compare.verdict import verdicts
 from fabricsim.text.quantities import counted, duration, listed, percent
 from fabricsim.views.budget import budget_figure
+from fabricsim.views.shortcuts import UNSURE_PAUSES
 from fabricsim.views.theme import BLUE, INK, MUTED, category_axis, new_figure, time_unit
 
 MOST_EXAMPLES = 4
@@ -63,7 +65,8 @@ def comparison_report(table: pd.DataFrame, simulate: bool, on_progress: Progress
     if all(variant.exposed_s for variant in drawn):
         sections.append(budget_section(budget_figure({variant.title: variant.exposed_s for variant in drawn})))
     sections += [*queue_sections(queued or runs), analytical_section(runs)] if runs else []
-    sections.append(Section("All figures", tables=list(comparison_tables(seeded, queueing))))
+    sections += shortcut_sections({**runs, **{f"{title}, hybrid engine": run for title, run in queued.items()}})
+    sections.append(Section("All figures", _doubt_of_pauses(table), tables=list(comparison_tables(seeded, queueing))))
     seeds = len(seeded[0].runs)
     return Report(
         _title(table),
@@ -78,6 +81,12 @@ def distinct_warnings(table: pd.DataFrame) -> list[str]:
     """Return each warning of a study's runs once, in order."""
     texts = table["warnings"].dropna().unique() if "warnings" in table else []
     return list(dict.fromkeys(line for text in texts for line in text.splitlines()))
+
+
+def _doubt_of_pauses(table: pd.DataFrame) -> str:
+    """Return a caution if ports were paused on the hybrid engine. The table does not say which runs were stretched."""
+    has_pauses = "pause_s" in table and table.loc[table["engine"] == "hybrid", "pause_s"].any()
+    return UNSURE_PAUSES if has_pauses else ""
 
 
 def _title(table: pd.DataFrame) -> str:

@@ -14,6 +14,7 @@ from fabricsim.views.plots import Plots
 from fabricsim.views.run_tables import jobs_table, run_tables
 from fabricsim.views.serving import LATENCIES
 from fabricsim.views.serving_tables import is_serving, per_second
+from fabricsim.views.shortcuts import STRETCHED_BURSTS, UNSURE_PAUSES, is_carried_forward, shortcuts_tables
 from fabricsim.views.source import main_job
 from fabricsim.views.verdict import run_verdict
 
@@ -61,6 +62,7 @@ def run_report(result: Result) -> Report:
         *([Section("Step-time budget", _BUDGET, by_job(result.plot.budget, budgeted))] if budgeted else []),
         *queue_sections(runs),
         analytical_section(runs),
+        *shortcut_sections(runs),
         Section("All figures", tables=list(run_tables(result))),
     ]
     subtitle = f"{summary['engine']} engine, seed {summary['seed']}"
@@ -139,13 +141,17 @@ def queue_sections(runs: Runs) -> list[Section]:
     def panels(draw: Callable[[Plots], go.Figure]) -> list[Panel]:
         return [panel(title, partial(draw, run.plot)) for title, run in runs.items()]
 
-    deepest = Section("Queues over time", "The five switch ports whose queues grew deepest.", panels(Plots.queues))
+    is_carried = any(is_carried_forward(run.summary["network"]) for run in runs.values())
+    bursts, pauses = (f" {STRETCHED_BURSTS}", f" {UNSURE_PAUSES}") if is_carried else ("", "")
+    deepest = Section(
+        "Queues over time", f"The five switch ports whose queues grew deepest.{bursts}", panels(Plots.queues)
+    )
     if not any(each.figure for each in deepest.panels):
         return [deepest]
     others = [
         Section(
             "Queues: where they build",
-            "The bytes waiting at all switch ports, by the kind of link that they wait for.",
+            f"The bytes waiting at all switch ports, by the kind of link that they wait for.{bursts}",
             panels(Plots.backlog),
         ),
         Section(
@@ -156,13 +162,15 @@ def queue_sections(runs: Runs) -> list[Section]:
         Section(
             "Pauses",
             "Ports held back by PFC or for want of credit. A pause that comes one hop was sent by the congested "
-            "switch itself. One that comes further was passed on, and also holds up traffic that is bound elsewhere.",
+            "switch itself. One that comes further was passed on, and also holds up traffic that is bound elsewhere."
+            f"{bursts}{pauses}",
             panels(Plots.pauses),
         ),
     ]
     if any(len(run.summary["jobs"]) > 1 for run in runs.values()):
         by_job = panels(lambda plot: plot.backlog("job"))
-        others.insert(1, Section("Queues: who fills them", "The same bytes, by the job that sent them.", by_job))
+        lead = f"The same bytes, by the job that sent them.{bursts}"
+        others.insert(1, Section("Queues: who fills them", lead, by_job))
     return [deepest, *(section for section in others if any(each.figure for each in section.panels))]
 
 
@@ -176,6 +184,13 @@ def analytical_section(runs: Runs) -> Section:
     panels = [panel(title, run.plot.analytical) for title, run in runs.items()]
     tables = [table._replace(title=title or table.title) for title, run in runs.items() for table in checks_tables(run)]
     return Section("Simulated against analytical", lead, panels, tables=tables)
+
+
+def shortcut_sections(runs: Runs) -> list[Section]:
+    """Return the section on what the runs left out to save time, if they left out anything."""
+    tables = [table for title, run in runs.items() for table in shortcuts_tables(run.summary, title)]
+    lead = "What was left out to save time. Setting simulation.exact turns all of it off."
+    return [Section("Shortcuts", lead, tables=tables)] if tables else []
 
 
 def _on_one_scale(runs: Runs, measure: str, draw: Callable[[Plots, str, float | None], go.Figure]) -> list[Panel]:

@@ -3,6 +3,7 @@
 from html import escape
 
 from fabricsim.views.run_tables import run_tables
+from fabricsim.views.shortcuts import shortcuts_tables
 from fabricsim.views.source import Run
 from fabricsim.views.verdict import run_verdict
 
@@ -11,7 +12,8 @@ def notebook_html(run: Run) -> str:
     """Return the HTML that shows a run in a notebook."""
     summary = run.summary
     warnings = "".join(f"<p><b>Warning:</b> {escape(warning)}</p>" for warning in summary["warnings"])
-    tables = "".join(f"<div>{table.__html__()}</div>" for table in run_tables(run))
+    shown = [*run_tables(run), *shortcuts_tables(summary, "Shortcuts")]
+    tables = "".join(f"<div>{table.__html__()}</div>" for table in shown)
     return (
         f"<div><h4>{escape(summary['name'])} ({escape(summary['engine'])} engine, seed {summary['seed']})</h4>"
         f"<p>{escape(' '.join(run_verdict(run)))}</p>{warnings}"

@@ -12,6 +12,7 @@ from fabricsim.views.fabric import fabric_figure, uplink_figure
 from fabricsim.views.queues import queue_figure
 from fabricsim.views.serving import LATENCIES, load_figure, requests_figure
 from fabricsim.views.serving_tables import is_serving
+from fabricsim.views.shortcuts import is_carried_forward
 from fabricsim.views.source import Run, main_job
 from fabricsim.views.theme import NothingToPlotError
 from fabricsim.views.tiers import MEASURES, Tiers
@@ -71,15 +72,16 @@ class Plots:
 
         Each of at most 500 intervals keeps its peak.
         """
-        return queue_figure(self._run.queues, self._run.summary["time_s"])
+        return self._noting_stretch(queue_figure(self._run.queues, self._run.summary["time_s"]))
 
     def backlog(self, by: str = "place") -> go.Figure:
         """Draw the bytes in all the switches' queues over time, stacked by `place` in the fabric or by `job`."""
-        return backlog_figure(self._run.backlog, choose(by, ("place", "job"), "by"))
+        jobs = [job["name"] for job in self._run.summary["jobs"]]
+        return self._noting_stretch(backlog_figure(self._run.backlog, choose(by, ("place", "job"), "by"), jobs))
 
     def pauses(self) -> go.Figure:
         """Draw how many ports are paused over time, and over how many hops pauses spread."""
-        return pause_figure(self._run.backlog)
+        return self._noting_stretch(pause_figure(self._run.backlog))
 
     def analytical(self, job: str | None = None) -> go.Figure:
         """Draw simulated times beside their closed forms."""
@@ -92,6 +94,12 @@ class Plots:
     def requests(self, measure: str = "ttft", job: str | None = None) -> go.Figure:
         """Draw each request's `ttft` or `tpot` against its arrival."""
         return requests_figure(self._run.requests, self._serving_job(job), choose(measure, LATENCIES, "latency"))
+
+    def _noting_stretch(self, figure: go.Figure) -> go.Figure:
+        """Say on the time axis if bursts are not to scale, since a figure is also shown without a report's caption."""
+        if is_carried_forward(self._run.summary["network"]):
+            figure.layout.xaxis.title.text += "; bursts stretched and sampled"
+        return figure
 
     def _serving_job(self, name: str | None) -> dict[str, Any]:
         return self._job(name or next((job["name"] for job in self._run.summary["jobs"] if is_serving(job)), None))

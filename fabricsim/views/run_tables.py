@@ -9,6 +9,7 @@ from fabricsim.text.quantities import count, difference, duration, percent, rate
 from fabricsim.views.checks import checks_tables
 from fabricsim.views.likely import likely_span
 from fabricsim.views.serving_tables import is_serving, serving_tables
+from fabricsim.views.shortcuts import is_carried_forward
 from fabricsim.views.source import Figures, Run
 from fabricsim.views.table import Table
 
@@ -177,7 +178,8 @@ def _network_rows(network: Figures) -> Iterator[list[str]]:
     yield from ([f"sent {label}", size(sent[key])] for key, label in _BYTES.items() if sent.get(key) is not None)
     for key, (label, show) in _NETWORK_FIGURES.items():
         if network.get(key) is not None:
-            yield [label, show(network[key])]
+            is_unsure = key == "pause_s" and network[key] and is_carried_forward(network)
+            yield [f"{label} (less sure than waits)" if is_unsure else label, show(network[key])]
     yield from (
         [f"queue wait, {name}", duration(wait_s)] for name, wait_s in (network.get("queue_wait_s") or {}).items()
     )

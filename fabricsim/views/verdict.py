@@ -7,6 +7,7 @@ from fabricsim.text.quantities import count, counted, duration, listed, percent,
 from fabricsim.views.checks import checks_sentences
 from fabricsim.views.likely import likely_sentences
 from fabricsim.views.serving_tables import is_serving, per_second
+from fabricsim.views.shortcuts import is_carried_forward
 from fabricsim.views.source import Figures, Run, main_job
 
 PART_PHRASES = {
@@ -110,7 +111,8 @@ def _congestion(network: Figures) -> str:
         f"{count(collisions)} flows collide, {count(cross_rail)} across rails" if collisions else "No flows collide"
     ]
     if network["pause_s"]:
-        facts.append(f"ports are paused for {duration(network['pause_s'])} in all")
+        doubt = " (a rough figure, since time was carried forward)" if is_carried_forward(network) else ""
+        facts.append(f"ports are paused for {duration(network['pause_s'])} in all{doubt}")
     if network["drops"]:
         facts.append(f"there are {count(network['drops'])} drops")
     return f"{'; '.join(facts)}."

@@ -8,6 +8,7 @@ from fabricsim.text.document import parse_sections
 from fabricsim.text.names import squash
 from fabricsim.text.quantities import count, difference, dollars, duration, percent, power, rate, size
 from fabricsim.views.serving_tables import per_second
+from fabricsim.views.shortcuts import UNSURE_PAUSES
 
 _MOST_DIFFERENCES = 60
 _LONGEST_VALUE = 80
@@ -104,6 +105,8 @@ def _notes(columns: Sequence[Column]) -> Iterator[str]:
         yield "The runs used different engines, which may account for part of the difference."
     if any(column["seeds"] == 1 and column["figures"].get("collisions") for column in columns):
         yield "Collisions vary with the seed, so a small difference may be luck. A comparison of fabrics runs several."
+    if any("hybrid" in column["engine"] and column["figures"].get("pause_s") for column in columns):
+        yield UNSURE_PAUSES
 
 
 def _differences(first_text: str, second_text: str) -> Iterator[list[str]]:

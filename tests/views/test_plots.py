@@ -4,8 +4,9 @@ import pytest
 from pytest import approx
 
 import fabricsim
+from fabricsim.views.backlog import backlog_figure, pause_figure
 from fabricsim.views.queues import queue_figure
-from fabricsim.views.theme import HEAT, UNUSED
+from fabricsim.views.theme import HEAT, SERIES, UNUSED
 from fabricsim.views.timeline import timeline_figure
 from tests.builders import IDEAL, LAYER_TIME, MARKUP, collective, flows, leaf_spine, model, scenario, training
 
@@ -112,3 +113,38 @@ def test_jupyter_gets_the_verdict_and_names_as_text():
     assert "A training step takes 240 ms on 1 GPU" in shown
     assert "&lt;img" in shown
     assert "<img" not in shown
+
+
+def fills(figure):
+    return {each.name: (each.fillcolor, each.fillpattern.shape) for each in figure.data if each.stackgroup}
+
+
+def backlog_of(by, amounts):
+    sizes = list(amounts.values())
+    return pd.DataFrame({"time_s": 0, by: list(amounts), "queued_bytes": sizes, "paused_ports": sizes, "pause_hops": 1})
+
+
+@pytest.mark.parametrize("sizes", [("20 MB", "5 MB"), ("5 MB", "20 MB")])
+def test_a_job_is_coloured_by_its_place_in_the_scenario_whichever_queues_more(sizes):
+    jobs = flows([(1, 0)], sizes[0], name="z"), flows([(2, 0)], sizes[1], name="a")
+    figure = fabricsim.run(scenario(3, 1, *jobs), "chunk").plot.backlog("job")
+    assert [(each.name, each.fillcolor) for each in figure.data] == [("z", SERIES[0]), ("a", SERIES[1])]
+
+
+def test_among_many_jobs_the_largest_keep_their_own_looks_and_the_rest_are_summed():
+    jobs = list("abcdefghi")
+    amounts = dict(zip(jobs, [9e3, 0, 8e3, 1e3, 2e3, 1e3, 7e3, 6e3, 5e3], strict=True))
+    figure = backlog_figure(backlog_of("job", amounts), "job", jobs)
+    looks = fills(figure)
+    assert list(looks) == ["a", "c", "g", "h", "i", "3 others"]
+    assert len(set(looks.values())) == 6
+    assert trace(figure, "3 others").y == approx([4])
+    for job in "cg":
+        assert fills(backlog_figure(backlog_of("job", {job: 1}), "job", jobs)) == {job: looks[job]}
+
+
+def test_a_kind_of_link_has_one_colour_in_queues_and_pauses():
+    queued = backlog_figure(backlog_of("place", {"leaf>hca": 9, "leaf>spine": 2, "spine>leaf": 1}), "place", [])
+    paused = pause_figure(backlog_of("place", {"spine>leaf": 9, "leaf>spine": 1}))
+    assert len(fills(paused)) == 2
+    assert fills(paused).items() <= fills(queued).items()
