@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import simpy
 
-from fabricsim.arrays import Floats
+from fabricsim.arrays import Floats, Ints
 from fabricsim.llm.work import Exchange
 from fabricsim.network.flow.engine import FlowNetwork
 from fabricsim.network.programs import state
 from fabricsim.network.programs.runner import Slots
+from fabricsim.network.runtime.tables import Records
 from fabricsim.ranks import program as steps
 from fabricsim.ranks.processes import Assignment, Processes, Tally
 from fabricsim.ranks.program import ACCOUNTS, Program, Ticket
@@ -45,6 +46,7 @@ class CompiledRanks:
         peers, slots = processes.peers(), _slots_of(processes, network)
         peer_table = np.array(list(peers.values()), np.int64).reshape(len(peers), len(processes)).T
         self._launcher = self._runner.add_processes(slots, peer_table, len(processes.queues), len(ACCOUNTS))
+        self._launcher.column("crowding_queues")[:] = processes.rails
         self._peer_numbers: dict[Hashable, int] = {None: NONE} | {name: number for number, name in enumerate(peers)}
         self._stored: dict[Program, range] = {}
         self._phases: dict[Script, range] = {}
@@ -92,12 +94,14 @@ class CompiledRanks:
         if program not in self._stored:
             sources = [one for one in program.instructions if not isinstance(one, steps.Begin | steps.End)]
             fields = np.fromiter(chain.from_iterable(map(self._encoded, sources)), np.int32)
-            instructions = fields.view(state.INSTRUCTION)
+            instructions, source_of_row = _for_each_rail(fields.view(state.INSTRUCTION), self._processes.rails)
             for queue in np.unique(instructions["queue"]):
                 issues = np.flatnonzero((instructions["action"] == state.ISSUE) & (instructions["queue"] == queue))
                 instructions["next_issue"][issues[:-1]] = issues[1:]
             self._stored[program] = self._runner.add_program(instructions)
-            self._sources.update(zip(self._stored[program], sources, strict=True))
+            self._sources.update(
+                zip(self._stored[program], (sources[row] for row in source_of_row.tolist()), strict=True)
+            )
         return self._stored[program]
 
     def _encoded(self, instruction: steps.Instruction) -> _Row:
@@ -132,11 +136,20 @@ class CompiledRanks:
         return self._phases[script]
 
 
+def _for_each_rail(instructions: Records, rails: int) -> tuple[Records, Ints]:
+    """Repeat for each rail what uses the data-parallel queue. Return the rows, and where each came from."""
+    source = np.repeat(np.arange(len(instructions)), np.where(instructions["queue"] == state.CROWDING_QUEUE, rails, 1))
+    rows, rail = instructions[source], np.arange(len(source)) - np.searchsorted(source, source)
+    rows["queue"] += rail
+    rows["slot"] += np.where(rows["action"] == state.ISSUE, rail, 0)
+    return rows, source
+
+
 def _slots_of(processes: Processes, network: FlowNetwork) -> Slots:
     shape = (len(processes), max(len(processes.slots), 1))
     slots = Slots(np.full(shape, NONE), np.full(shape, state.SIMULATED), np.full(shape, state.SIMULATED))
     for batch in processes.batches:
-        cells = batch.processes, processes.slots[batch.key]
+        cells = batch.processes, processes.slots[batch.key] + batch.rail_of_member
         slots.quiet_s[cells], slots.crowded_s[cells] = (
             batch.quiet_s[batch.part_of_member],
             batch.crowded_s[batch.part_of_member],

@@ -69,7 +69,7 @@ class LayoutProcesses:
 
         names = dict.fromkeys(exchange.group for demand in demand_by_stage for exchange in demand.exchanges)
         groups = {name: layout.groups(name) for name in names}
-        self.lockstep_group_of_rank = _tied_together(layout.gpus, list(groups.values()))
+        self.lockstep_group_of_rank = tied_together(layout.gpus, list(groups.values()))
         self.is_in_lock_step = not processes.job.scenario.simulation.exact and self._speeds_last(demand_by_stage)
         self.process_of_rank = self._add_processes()
 
@@ -81,7 +81,7 @@ class LayoutProcesses:
                 name, parts, [runs_by_stage[layout.stage_of_rank[part[0, 0]]] for part in parts]
             )
 
-    def prepare(self, group: str, parts: Sequence[Ints], runs: Sequence[Runs]) -> list[Batch]:
+    def prepare(self, group: str, parts: Sequence[Ints], runs: Sequence[Runs], by_rail: bool = False) -> list[Batch]:
         """Prepare the exchanges of each part, which is a table of ranks with a row for each of its communicators."""
         batches = []
         for numbers in self._alike(parts):
@@ -98,11 +98,11 @@ class LayoutProcesses:
                 _check_batch_size(exchange, len(own_streams) * len(users))
                 streams = moved_to_each(self._processes.context.fabric, own_streams, own_gpus, self.gpus[ranks])
                 if streams is not None:
-                    batches.append(self._add_batch(exchange, streams, ranks, times))
+                    batches.append(self._add_batch(exchange, streams, ranks, times, by_rail))
                     continue
                 for row, number in enumerate(users):
                     streams = self._builder(group, parts[number])(exchange)
-                    batches.append(self._add_batch(exchange, streams, ranks[[row]], times[[row]]))
+                    batches.append(self._add_batch(exchange, streams, ranks[[row]], times[[row]], by_rail))
         return batches
 
     def label(self, group: str) -> int:
@@ -145,9 +145,9 @@ class LayoutProcesses:
 
         return build
 
-    def _add_batch(self, exchange: Exchange, streams: Streams, ranks: Ints, runs: Floats) -> Batch:
+    def _add_batch(self, exchange: Exchange, streams: Streams, ranks: Ints, runs: Floats, by_rail: bool) -> Batch:
         activity = Activity(exchange.op, exchange.traffic)
-        batch = self._processes.add_batch(exchange, activity, streams, self.first_rank + ranks)
+        batch = self._processes.add_batch(exchange, activity, streams, self.first_rank + ranks, by_rail)
         batch.runs = runs
         return batch
 
@@ -164,7 +164,7 @@ def _of_group(runs: Runs, group: str) -> Runs:
     return {exchange: times for exchange, times in runs.items() if exchange.group == group}
 
 
-def _tied_together(ranks: int, groupings: list[Ints]) -> Ints:
+def tied_together(ranks: int, groupings: list[Ints]) -> Ints:
     """Return, for each rank, the lowest rank that a chain of groups joins it to."""
     lowest, settled = np.arange(ranks), False
     while not settled:

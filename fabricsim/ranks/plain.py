@@ -83,7 +83,7 @@ class _Rank:
         self._all = job_ranks
         self._env, self._log = job_ranks.context.env, job_ranks.context.log
         self._speed = job_ranks.context.gpu_faults.speed(job_ranks.processes.job.gpus[ranks])
-        self._queues: dict[Hashable, OperationQueue] = {}
+        self._queues: dict[Hashable, list[OperationQueue]] = {}  # by name: one for each rail
         self._operation = cache(self._open_operation)
         self._op = NONE  # the open row of the ops table
 
@@ -91,7 +91,8 @@ class _Rank:
         self._step_s = self._env.now
         self.spent_s: defaultdict[str, float] = defaultdict(float)
         self.reused_runs: defaultdict[Hashable, int] = defaultdict(int)
-        self.issued: defaultdict[Hashable, list[simpy.Event]] = defaultdict(list)  # by queue: each operation's end
+        # By queue: each operation's end on each rail.
+        self.issued: defaultdict[Hashable, list[list[simpy.Event]]] = defaultdict(list)
         self.doorbells: dict[tuple[Hashable, int], simpy.Event] = {}  # of peers that wait for an issue
         quiet = tuple((key, batch.quiet_s[part]) for key, (batch, part) in self.parts.items())
         crowded = tuple((key, batch.crowded_s[part]) for key, (batch, part) in self.parts.items())
@@ -135,7 +136,7 @@ class _Rank:
 
     def _run(self, script: Script, stands_for: int) -> Process:
         env, log, began_s = self._env, self._log, self._env.now
-        is_crowded = DATA_PARALLEL_QUEUE in self._queues and self._queues[DATA_PARALLEL_QUEUE].is_busy()
+        is_crowded = any(rail.is_busy() for rail in self._queues.get(DATA_PARALLEL_QUEUE, ()))
         timings = self._crowded if is_crowded else self._quiet
         exposed_s: defaultdict[str, float] = defaultdict(float)
         simulated = 0
@@ -167,10 +168,13 @@ class _Rank:
 
     def _issue(self, key: Hashable, queue: Hashable, after: Ticket | None) -> None:
         if queue not in self._queues:
-            self._queues[queue] = OperationQueue(self._all.context, self.actor)
+            count = self._all.processes.rails_of(queue)
+            self._queues[queue] = [OperationQueue(self._all.context, self.actor) for _ in range(count)]
+        rails, (operation, first_member) = self._queues[queue], self._operation(key)
         if after is not None:
-            self._queues[queue].hold_until(self.issued[after.queue][after.count - 1])
-        self.issued[queue].append(self._queues[queue].issue(*self._operation(key)))
+            (rail,), (end,) = rails, self.issued[after.queue][after.count - 1]
+            rail.hold_until(end)
+        self.issued[queue].append([rail.issue(operation, member) for member, rail in enumerate(rails, first_member)])
         if doorbell := self.doorbells.pop((queue, len(self.issued[queue])), None):
             doorbell.succeed(self.actor.last_op)
 
@@ -183,16 +187,19 @@ class _Rank:
             self.log_bubble(from_s, what, owner.actor.rank, awaited_op)
 
     def _await_end(self, ticket: Ticket, traffic: str, what: object) -> Process:
-        done = self._owner_of(ticket).issued[ticket.queue][ticket.count - 1]
-        if done.processed:
+        ends = [end for end in self._owner_of(ticket).issued[ticket.queue][ticket.count - 1] if not end.processed]
+        if not ends:
             return
         self.awaited, from_s, log, wait_op = what, self._env.now, self._log, NONE
         if log is not None and self._op != NONE:
             wait_op = log.open(self.actor, Activity("wait", traffic), NONE, self._op)
-        yield done
+        for end in ends:
+            if not end.processed:
+                yield end
+                last_end = end
         self.spent_s[traffic] += self._env.now - from_s
         if log is not None:
-            log.follow(self.actor, done)
+            log.follow(self.actor, last_end)
             if wait_op != NONE:
                 log.enabled_by[wait_op] = self.actor.last_op
                 log.close(wait_op)
@@ -201,10 +208,10 @@ class _Rank:
         return self if ticket.peer is None else self._all.ranks[self._all.peers[ticket.peer][self.number]]
 
     def _open_operation(self, key: Hashable) -> tuple[LoggedOperation, int]:
-        """Return the operation of this name, and this process's number among its members."""
+        """Return the operation of this name, and the number among its members of this process's first rail."""
         batch, part = self.parts[key]
         operation = self._all.open_part(batch, part)
-        return operation, int(np.searchsorted(batch.part_members(part)[0], self.number))
+        return operation, int(np.searchsorted(batch.part_members(part).processes, self.number))
 
     def _reused_in(self, script: Script, timings: Timings, exposed_s: dict[str, float]) -> list[ReusedCollectives]:
         """Return a script's reused collectives, with the largest exchange standing for each kind of traffic."""

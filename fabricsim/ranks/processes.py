@@ -2,6 +2,9 @@
 
 A *lockstep group* is a set of GPUs that in-layer collectives tie together. One process stands for a whole such group,
 or for a single GPU when the simulation is exact. Either way, each GPU has its own flows.
+
+A *rail* is those GPUs of a process that the same data-parallel groups tie to other replicas. If a job is divided into
+rails, each goes through the data-parallel queue at its own pace, and a wait for that queue is a wait for all of them.
 """
 
 from collections import Counter
@@ -45,7 +48,9 @@ class Processes:
         self.process_of_rank: Ints = np.full(len(job.gpus), NONE)
         self.stage: Ints = np.zeros(0, np.int64)  # by process
         self.batches: list[Batch] = []
-        # The names that programs may use, each with its number.
+        self.rails = 1  # of each process
+        self._rail_of_rank: Ints = np.zeros(len(job.gpus), np.int64)
+        # The names that programs may use, each with its number. Further rails have the numbers that follow it.
         self.slots: dict[Hashable, int] = {}
         self.queues: dict[Hashable, int] = {"phases": 0, DATA_PARALLEL_QUEUE: 1}
         self._peers: dict[Hashable, list[tuple[Ints, Ints]]] = {}
@@ -60,11 +65,34 @@ class Processes:
         self.stage = np.append(self.stage, stage)
         return numbers
 
-    def add_batch(self, key: Hashable, activity: Activity, streams: Streams, ranks: Ints) -> Batch:
-        """Prepare an operation whose parts run on these rows of the job's ranks."""
-        batch = Batch(self.context.network, self.job, key, activity, streams, self.process_of_rank[ranks])
+    def divide_into_rails(self, tied_set_of_rank: Ints) -> None:
+        """Give each process a rail for each of these sets that it has ranks in. This must precede `add_queue`.
+
+        Processes share their programs, so they stay whole unless all would have equally many rails.
+        """
+        ranks = len(tied_set_of_rank)
+        pairs, pair_of_rank = np.unique(self.process_of_rank * ranks + tied_set_of_rank, return_inverse=True)
+        rails_by_process = np.bincount(pairs // ranks)
+        if np.ptp(rails_by_process) == 0:
+            self.rails = int(rails_by_process[0])
+            self._rail_of_rank = pair_of_rank % self.rails
+            _number(self.queues, DATA_PARALLEL_QUEUE, self.rails)
+
+    def rails_of(self, queue: Hashable) -> int:
+        """Return how many rails of a process go through this queue apart from each other."""
+        return self.rails if queue == DATA_PARALLEL_QUEUE else 1
+
+    def add_batch(
+        self, key: Hashable, activity: Activity, streams: Streams, ranks: Ints, by_rail: bool = False
+    ) -> Batch:
+        """Prepare an operation whose parts run on these rows of the job's ranks.
+
+        It must be `by_rail` if programs issue it to the data-parallel queue of a job that is divided into rails.
+        """
+        rails = self._rail_of_rank[ranks] if by_rail else np.zeros_like(ranks)
+        batch = Batch(self.context.network, self.job, key, activity, streams, self.process_of_rank[ranks], rails)
         self.batches.append(batch)
-        self.slots.setdefault(key, len(self.slots))
+        _number(self.slots, key, batch.rails)
         return batch
 
     def add_queue(self, name: Hashable) -> None:
@@ -114,3 +142,9 @@ class Processes:
             sent_bytes[batch.activity.traffic] += sum((runs.astype(object) * batch.payload_bytes).tolist())
             batch.transfer.unsimulated_runs += tally.reused_runs[batch.first_process, self.slots[batch.key]]
         return sent_bytes
+
+
+def _number(numbers: dict[Hashable, int], name: Hashable, rails: int) -> None:
+    """Give a name the next free number unless it has one, and its further rails those that follow."""
+    for key in (name, *((name, rail) for rail in range(1, rails))):
+        numbers.setdefault(key, len(numbers))

@@ -36,7 +36,10 @@ class Run(NamedTuple):
 
 
 class Issue(NamedTuple):
-    """Put an operation in a queue. It starts when those before it have ended, and that of `after` too."""
+    """Put an operation in a queue. It starts when those before it have ended, and that of `after` too.
+
+    Only a job that is not divided into rails may use `after`.
+    """
 
     operation: Hashable
     queue: Hashable

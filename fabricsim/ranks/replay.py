@@ -56,7 +56,8 @@ class Replay:
         seat_of_release = releases["seat"].copy()
 
         def open_part(batch: Batch, part: int) -> LoggedOperation:
-            seats = self._seats[batch.part_members(part)[0], self._processes.slots[batch.key]]
+            members = batch.part_members(part)
+            seats = self._seats[members.processes, self._processes.slots[batch.key] + members.rails]
             spans = zip(*(np.searchsorted(seat_of_release, seats, side) for side in ("left", "right")), strict=True)
             ends = [iter(releases[["time_s", "link"]][first:end].tolist()) for first, end in spans]
             return _RecordedOperation(context, batch, part, ends)
@@ -91,7 +92,7 @@ class _RecordedOperation(LoggedOperation):
         return done
 
     def _list_senders(self) -> Senders:
-        streams, member_of_rank = self._routed.streams, self._batch.part_members(self._part)[1]
+        streams, member_of_rank = self._routed.streams, self._batch.part_members(self._part).of_rank
         return senders_of(self._batch.transfer, self._part * len(streams), streams, member_of_rank)
 
     def _present_routes(self) -> Routed:

@@ -114,7 +114,7 @@ class _Timer:
         return times_s
 
     def _time_s(self, batch: Batch, part: int) -> float:
-        one_member, start_s = np.zeros_like(batch.part_members(part)[1]), self._idle.env.now
+        one_member, start_s = np.zeros_like(batch.part_members(part).of_rank), self._idle.env.now
         _, join = prepare_transfer(self._idle, batch.part_streams(part), one_member, "", "")
         if not self._idle.run(join(0)):
             raise SimulationError(

@@ -55,7 +55,7 @@ class RankRunner:
             return CompiledRanks(processes, context.network)
 
         def open_part(batch: Batch, part: int) -> Operation:
-            operation = Operation(processes, batch.part_streams(part), batch.part_members(part)[1], batch.activity)
+            operation = Operation(processes, batch.part_streams(part), batch.part_members(part).of_rank, batch.activity)
             operation.transfer.planned_runs = round(batch.runs[part])
             return operation
 

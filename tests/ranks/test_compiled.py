@@ -88,3 +88,26 @@ def test_a_users_process_shares_the_fabric_with_compiled_ranks(both_ways):
     compiled, plain = both_ways(crowded(job, {"kind": "process", "process": all_to_all, "gpus": 16, "name": "own"}))
     assert times_s(compiled) == approx(times_s(plain), rel=2e-3)
     assert compiled.summary["jobs"][0]["slowdown"] > 1.01
+
+
+ON_RAILS = {
+    "pipeline": PIPELINE | {"pp": 2, "steps": 2},
+    "sharded": training(DENSE, 8, 1024, tp=2, zero=3),
+    "experts": training(DENSE | {"experts": 16, "top_k": 2}, 16, 1024, tp=2, ep=4),
+    "dualpipe": PIPELINE | {"pp": 2, "schedule": "dualpipe"},
+}
+
+
+@pytest.mark.parametrize("fault", [None, "stragglers", "slow gpu", "dead link"])
+@pytest.mark.parametrize("job", ON_RAILS.values(), ids=ON_RAILS)
+def test_neighbours_whose_rails_go_apart_take_the_same_time(both_ways, job, fault):
+    faults = [FAULTS[fault]] if fault else []
+    compiled, plain = both_ways(
+        crowded(*(job | {"gpus": 16, "name": name} for name in "ab"), trace="ops", faults=faults)
+    )
+    assert times_s(compiled) == approx(times_s(plain), rel=2e-3)
+    for own, other in zip(compiled.summary["jobs"], plain.summary["jobs"], strict=True):
+        assert own["breakdown_s"] == approx(other["breakdown_s"], abs=2e-3 * other["time_s"])
+    assert compiled.links.bytes.to_numpy() == approx(plain.links.bytes.to_numpy())
+    assert compiled.ops.groupby("job").end_s.max().tolist() == approx(times_s(compiled))
+    assert (compiled.ops.kind != "wait").sum() == (plain.ops.kind != "wait").sum()

@@ -12,10 +12,11 @@ from fabricsim.jobs.training.tasks import BucketId, Task, TaskMaker
 from fabricsim.llm.schedules.base import Schedule
 from fabricsim.llm.training import TrainingStep
 from fabricsim.llm.work import Exchange
+from fabricsim.network.flow.engine import FlowNetwork
 from fabricsim.network.streams import NOBODY
 from fabricsim.ranks.base import Cost, total_cost
 from fabricsim.ranks.batch import Batch
-from fabricsim.ranks.layout_processes import Demand, LayoutProcesses, demand_of
+from fabricsim.ranks.layout_processes import Demand, LayoutProcesses, demand_of, tied_together
 from fabricsim.ranks.oplog import Activity
 from fabricsim.ranks.processes import Processes
 from fabricsim.ranks.program import Program
@@ -38,11 +39,12 @@ class Pipelines:
         demands = [self._demand(tasks) for tasks in sample]
         self.layout_processes = LayoutProcesses(processes, step.layout, first_rank, demands)
         self._own_processes = np.unique(self.layout_processes.process_of_rank)
-        self.sends = self._connect_stages(sample)
-        self.gradient_traffic: list[Batch] = []
         # Beside other layouts, the reductions that span them all are the job's to prepare.
-        if step.layout.gpus == len(processes.job.gpus):
-            self.gradient_traffic = self._connect_replicas()
+        is_whole_job = step.layout.gpus == len(processes.job.gpus)
+        if is_whole_job:
+            self._divide_into_rails()
+        self.sends = self._connect_stages(sample)
+        self.gradient_traffic = self._connect_replicas() if is_whole_job else []
         self.sends += self._connect_ends()
 
     def programs(self, schedule: Schedule) -> list[tuple[Program, Ints]]:
@@ -97,6 +99,18 @@ class Pipelines:
     def _buckets(self, stage: int) -> list[BucketId]:
         buckets = self.step.data_parallel.buckets
         return [(chunk, index) for chunk in self.step.schedule.chunks_of(stage) for index in range(len(buckets[chunk]))]
+
+    def _divide_into_rails(self) -> None:
+        """Let each rail start its next bucket without waiting for the slowest, where the scenario has other jobs.
+
+        That wait hardly changes a job's own time, but it shifts the moments at which neighbours meet. The run that
+        times such a job alone has rails too, so that its slowdown is the neighbours' doing only.
+        """
+        processes, layout = self._processes, self.step.layout
+        if len(processes.job.scenario.jobs) > 1 and isinstance(processes.context.network, FlowNetwork):
+            groups = {group for stage in self._stages for group in self.data_parallel_runs(stage)}
+            if groups:
+                processes.divide_into_rails(tied_together(layout.gpus, [layout.groups(group) for group in groups]))
 
     def _connect_stages(self, sample: list[list[Task]]) -> list[Batch]:
         """Prepare, for each distance between stages, the sends of every process that has any."""
@@ -158,7 +172,7 @@ class Pipelines:
         return [
             batch
             for group in parts
-            for batch in self.layout_processes.prepare(group, parts[group], runs_by_part[group])
+            for batch in self.layout_processes.prepare(group, parts[group], runs_by_part[group], by_rail=True)
         ]
 
     def _connect_ends(self) -> list[Batch]:

@@ -115,9 +115,8 @@ def _run_phases(programs: Programs, ledger: Ledger, process_id: int, instruction
     process, now_s = programs.processes[process_id], ledger.totals[0].now_s
     process.ahead_s = 0.0
     if process.phase == NONE:
-        crowding = programs.queues[process.first_queue + CROWDING_QUEUE]
         process.phase, process.progress = instruction.first_phase, STARTING
-        process.is_crowded, process.run_began_s = crowding.ended < crowding.issued, now_s
+        process.is_crowded, process.run_began_s = _is_crowded(programs, process), now_s
     while process.phase < instruction.end_phase:
         outcome = _run_phase(programs, ledger, process_id, instruction.count)
         if outcome != _GO_ON:
@@ -128,6 +127,14 @@ def _run_phases(programs: Programs, ledger: Ledger, process_id: int, instruction
     process.skipped_s += (instruction.count - 1) * (now_s - process.run_began_s)
     process.phase = NONE
     return _GO_ON
+
+
+@inlined_step
+def _is_crowded(programs: Programs, process: Record) -> bool:
+    first, unfinished = process.first_queue + CROWDING_QUEUE, 0
+    for queue_id in range(first, first + process.crowding_queues):
+        unfinished += programs.queues[queue_id].issued - programs.queues[queue_id].ended
+    return unfinished > 0
 
 
 @inlined_step

@@ -28,7 +28,7 @@ class Slots(NamedTuple):
 
     seat: Ints
     quiet_s: Floats  # the time that is reused, or SIMULATED
-    crowded_s: Floats  # the same while the process's crowding queue is busy
+    crowded_s: Floats  # the same while one of the process's crowding queues is busy
 
 
 class ProgramRunner:
@@ -75,6 +75,7 @@ class ProgramRunner:
             first_slot=first_slot + own * slots.seat.shape[1],
             first_queue=first_queue + own * queue_count,
             queue_count=queue_count,
+            crowding_queues=1,
             first_peer=first_peer + own * peers.shape[1],
             first_account=first_account + own * account_count,
             launch=self.launches.append(1, seat=seat),

@@ -12,7 +12,8 @@ from fabricsim.network.runtime.tables import Records, record_type
 RUN, ISSUE, AWAIT_ISSUE, AWAIT_END, MARK, SKIP = range(6)
 # How far a process has come with a phase.
 STARTING, COMPUTING, COMPUTED = range(3)
-# Each process's first queue carries the transfers of its phases. While its second is busy, slots count as crowded.
+# Each process's first queue carries the transfers of its phases. Its crowding queues come next: while any of them is
+# busy, slots count as crowded.
 PHASE_QUEUE, CROWDING_QUEUE = range(2)
 COMPUTE_ACCOUNT = 0
 # In place of a reused time: the transfer is simulated.
@@ -54,6 +55,7 @@ PROCESS = record_type(
     first_slot="i4",
     first_queue="i4",
     queue_count="i4",
+    crowding_queues="i4",
     first_peer="i4",
     first_account="i4",
     launch="i4",
