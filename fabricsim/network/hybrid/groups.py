@@ -38,7 +38,7 @@ class Patience(NamedTuple):
 
 _WITHOUT_CONTROL = Patience(1e-3, 0.5e-3, 1)
 # Senders that have been slowed take many round trips to even out their rates, and their ring must not wait for each.
-_UNDER_CONTROL = Patience(3e-3, 4e-3, 5)
+_UNDER_CONTROL = Patience(2.5e-3, 4e-3, 5)
 
 
 def patience_for(transport: Transport) -> Patience:

@@ -27,6 +27,8 @@ _LONGEST_BREAK, _WIDEST_ARRIVAL = 0.05, 0.5
 _MOST_RUNS_PER_SAMPLE = 24.0
 # In a series that may end at any time, a sample stands for at most so many runs for each that has gone before.
 _GROWTH = 4.0
+# Runs that earlier samples have left over get part of one, if they are fewer than this share of the most.
+_LEAST_WORTH_A_SAMPLE = 0.5
 # As shares of a sample's time: the least that a replayed run takes, and how often it then looks if it has been earned.
 _SHORTEST_RUN, _LOOK_EVERY = 0.5, 1 / 16
 # Where other traffic has held the stretch below the plan, it is raised by at most this factor, to make up for that
@@ -128,7 +130,7 @@ class Series:
         """Begin the account of a sample, and share out the runs that are left among as few as may stand for them."""
         sampling.since_s, sampling.chunk_since_s = self._env.now, self._engine.chunk_time_s
         most, left = min(self._engine.needed_stretch, _MOST_RUNS_PER_SAMPLE), self._foreseen_runs - sampling.earned_runs
-        if left > most / _GROWTH:
+        if left > most * _LEAST_WORTH_A_SAMPLE or (left >= 1 and not sampling.releases):
             sampling.planned_runs = left / math.ceil(left / most)
         else:
             sampling.planned_runs = min(_GROWTH * max(sampling.earned_runs, 1), most)
