@@ -76,5 +76,8 @@ def _side_by_side(scenario: dict[str, Any], release: Path) -> str:
 
 def _first_and_cached_s(source: Path) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as cache:
-        times_s = [python_usage(*_SMALL_RUN, folder=source, FABRICSIM_CACHE_DIR=cache).cpu_s for _ in range(4)]
+        # Both sides keep their bytecode, as an install does.
+        caches = {"FABRICSIM_CACHE_DIR": cache, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        python_usage(*_SMALL_RUN, folder=source, **caches | {"FABRICSIM_CACHE_DIR": f"{cache}/bytecode-run"})
+        times_s = [python_usage(*_SMALL_RUN, folder=source, **caches).cpu_s for _ in range(6)]
     return times_s[0], min(times_s[1:])

@@ -53,7 +53,7 @@ def new_calendar(link_count: int, heap_rows: Records) -> Calendar:
         head=new_records(_HEAD, 1, buckets_per_s=1 / _LONGEST_GAP_S),
         buckets=new_records(_BUCKET, bucket_count),
         entries=new_records(_ENTRY, bucket_count * _MOST_EVENTS),
-        batch=new_records(heap.EVENT, _BATCH_EVENTS),
+        batch=new_records(_ENTRY, _BATCH_EVENTS),
         heap=heap_rows,
     )
 

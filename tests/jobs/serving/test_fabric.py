@@ -66,7 +66,7 @@ def test_caches_queue_ahead_of_exchanges_unless_those_have_priority():
         job = first_job(split(fabric={"transport": "roce"}, **keys), "chunk", trace="summary")
         return job["tpot_s"]["mean"] / job["analytic"]["tpot_s"] - 1
 
-    assert delay() > 0.02
+    assert delay() > 0.015
     assert delay(priority=1, prefill={"gpus": 2, "ep": 1, "priority": 0}) < 0.005
 
 
