@@ -10,6 +10,7 @@ from fabricsim.topology.links import NONE
 
 _AUTO_ROWS = 300_000
 _MOST_INTERVALS = 512  # in a full table; with fewer, ports make way instead
+_WIDE_INTERVAL_S = 2.0**-12
 _MAX_ROWS = 50_000_000
 
 
@@ -19,6 +20,11 @@ class QueueSamples:
     def __init__(self, run: Records, ports: Records, may_widen: bool) -> None:
         self.table = Table(SAMPLE, _AUTO_ROWS)  # pages that are never reached cost nothing
         self._run, self._ports, self._may_widen = run[0], ports, may_widen
+
+    def start_wide(self) -> None:
+        """Skip the finest intervals, which a long run would only merge again."""
+        if self._may_widen:
+            self._run["queue_interval_s"] = _WIDE_INTERVAL_S
 
     def make_room(self, margin: int) -> None:
         """Leave room for so many more samples, thinning those there are if they have grown too many."""

@@ -10,7 +10,7 @@ from fabricsim.arrays import Bools, Floats, Ints
 from fabricsim.network.chunk.engine import ChunkNetwork
 from fabricsim.network.chunk.kernel import end_replay
 from fabricsim.network.hybrid import folding
-from fabricsim.network.hybrid.groups import group_columns, may_time_out, patience_for
+from fabricsim.network.hybrid.groups import LARGE_FROM_STRETCH, group_columns, may_time_out, patience_for
 from fabricsim.network.hybrid.repeats import Series
 from fabricsim.network.hybrid.twin import Twin
 from fabricsim.network.paths.deliveries import Deliveries, deliveries_of
@@ -109,8 +109,13 @@ class HybridNetwork(ChunkNetwork):
         """Decide on the shortcuts, now that the jobs have said how large the run is. All pipes fold, or none."""
         self._run.needed_stretch = self.needed_stretch
         self._run.may_recall = self._may_replay and self.needed_stretch >= _LEAST_NEEDED_TO_REPLAY
-        if not self._pipes.used and self._run.may_recall[0] and folding.may_fold(self._ports):
+        if self._pipes.used or not self._run.may_recall[0]:
+            return
+        if folding.may_fold(self._ports):
             folding.fold_ports(self._run, self._ports)
+        if self.needed_stretch >= LARGE_FROM_STRETCH:
+            self._run.reaction_s *= 2  # a slowed sender then launches once for each period of its control, not twice
+            self._samples.start_wide()
 
     def _add_groups(self, copy: Copy, group: Ints) -> dict[str, Any]:
         """Add a row for each of a copy's groups, given that of each stream, and return their columns."""

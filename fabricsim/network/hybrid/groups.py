@@ -17,8 +17,9 @@ from fabricsim.topology.links import NONE
 _FEWEST_CHUNKS = 16  # of a sender's run
 # Stretching magnifies the time that a ring takes to drain, and still more a tree's.
 _FEWEST_RING_SLICES, _FEWEST_TREE_SLICES = 96, 384
-# A run that needs the first stretch makes do with the second figure for its rings.
-_LARGE_FROM_STRETCH, _FEWEST_LARGE_RING_SLICES = 16.0, 48
+# A run that needs this stretch is *large*, and gives up some more accuracy.
+LARGE_FROM_STRETCH = 16.0
+_FEWEST_LARGE_RING_SLICES = 48
 _FEWEST_MINOR_SLICES, _MOST_MINOR_STRETCH = 12, 5.2
 # A stream without a window has settled when it is so many times older than its slowest chunk's trip. Without finite
 # buffers its queue may grow for as long as it runs.
@@ -66,7 +67,7 @@ def group_columns(
 
     chunks, length_s = least(pipes.slices * pipes.slice_packets / pipes.chunk_packets), least(idle_s)
     is_ring = least((pipes.lead_slices > 0) & (pipes.upstream_count > 0) & (pipes.follower_count > 0)) > 0
-    ring_slices = _FEWEST_LARGE_RING_SLICES if needed_stretch >= _LARGE_FROM_STRETCH else _FEWEST_RING_SLICES
+    ring_slices = _FEWEST_LARGE_RING_SLICES if needed_stretch >= LARGE_FROM_STRETCH else _FEWEST_RING_SLICES
     slices = least(pipes.slices)
     by_slices = np.where(pipe_count > 1, slices / np.where(is_ring, ring_slices, _FEWEST_TREE_SLICES), np.inf)
     minor_stretch = np.minimum(np.minimum(chunks / _FEWEST_CHUNKS, slices / _FEWEST_MINOR_SLICES), _MOST_MINOR_STRETCH)
