@@ -203,7 +203,10 @@ class ChunkNetwork(CompiledNetwork):
         super()._follow_routes()
 
     def _move(self, copy: Copy) -> None:
-        """A flapping link moves a copy between the same few routings, so their columns are kept."""
+        """Put a copy on its new routes.
+
+        A flapping link moves a copy between the same few routings, so their columns are kept.
+        """
         kept = self._moved_columns.setdefault(copy.routed, {})
         if copy not in kept:
             kept[copy] = self._columns_after_move(copy)
@@ -237,7 +240,7 @@ class ChunkNetwork(CompiledNetwork):
         resume_senders(self._state, float(self.env.now))
 
     def _leaf_columns(self, paths: Paths) -> Ints:
-        """By path, for those that are spread. The table of next hops is made when the first such path appears."""
+        """Return each spread path's column in the table of next hops, which is made when the first appears."""
         columns = np.zeros(len(paths.hop_start) - 1, np.int64)
         open_hops = np.flatnonzero(paths.link == SPREAD)
         if len(open_hops):

@@ -61,7 +61,10 @@ def _note_cause(state: ChunkState, chunk: Record, link: int) -> None:
 
 @inlined_step
 def _pause_threshold_bytes(state: ChunkState, buffer: Record) -> float:
-    """A fixed threshold comes with an endless pool, and a dynamic one with an endless xoff."""
+    """Return the held bytes at which a buffer pauses its sender.
+
+    A fixed threshold comes with an endless pool, and a dynamic one with an endless xoff.
+    """
     return float(min(buffer.xoff_bytes, state.run[0].pause_alpha * state.pools[buffer.pool].free_bytes))
 
 

@@ -62,7 +62,7 @@ def cross_link(state: ChunkState, chunk: Record, link: int, start_s: float) -> N
 
 @step
 def _noise_s(run: Record, switches: int) -> float:
-    """Jitter at each switch and the host stack's tail, both exponential. Added at the end, they reorder nothing."""
+    """Draw each switch's jitter and the host stack's tail, all exponential. Added last, they reorder nothing."""
     noise_s = 0.0
     if run.jitter_s > 0:
         for _ in range(switches):

@@ -177,7 +177,7 @@ def _follow_on(state: ChunkState, chunk_id: int, link: int, sender_id: int) -> N
 
 @inlined_step
 def _handle_ack(state: ChunkState, chunk_id: int, answered_bytes: float) -> int:
-    """Returns the sender that may now launch."""
+    """Let a sender hear an ACK, and return the sender that may now launch."""
     chunk = state.chunks[chunk_id]
     sender_id, is_trimmed = chunk.sender, chunk.traffic_class == HEADER_CLASS
     feedback.hear_ack(state, chunk_id, answered_bytes)
@@ -191,7 +191,7 @@ def _handle_ack(state: ChunkState, chunk_id: int, answered_bytes: float) -> int:
 
 @inlined_step
 def _handle_for_sender(state: ChunkState, kind: int, sender_id: int, freed_bytes: float) -> int:
-    """Returns the sender that may now launch."""
+    """Handle a sender's event, and return the sender that may now launch."""
     if kind == SENDER_WAKES:
         senders.note_awake(state, sender_id)
     elif kind == WINDOW_FREED:
@@ -204,7 +204,7 @@ def _handle_for_sender(state: ChunkState, kind: int, sender_id: int, freed_bytes
 
 @step
 def _handle_for_pipe(state: ChunkState, kind: int, pipe_id: int, count: int) -> None:
-    """The count is of slices, or for a replay of pipes."""
+    """Handle a pipe's event. The count is of slices, or for a replay of pipes."""
     pipe = state.pipes[pipe_id]
     if kind == SLICES_READY:
         if state.run[0].may_stretch and not pipe.has_started and pipe.delivered < count:

@@ -76,7 +76,10 @@ def note_received(state: ChunkState, sender: Record, landed_s: float) -> None:
 
 @inlined_step
 def _packets_brought(pipe: Record, sender: Record) -> int:
-    """A sender's last packet brings with it all those that its stretched chunks stood for."""
+    """Return how many packets a sender has delivered.
+
+    A sender's last packet brings with it all those that its stretched chunks stood for.
+    """
     if sender.received_packets >= sender.last_packet:
         return int(pipe.opened * pipe.slice_packets)
     return int(sender.received_packets + sender.skipped_packets)
@@ -104,7 +107,7 @@ def deliver_slices(state: ChunkState, pipe_id: int, delivered: int) -> None:
 
 @step
 def _free_slots(state: ChunkState, pipe_id: int) -> None:
-    """A delivered slice keeps its slot while a follower is yet to forward it."""
+    """Free the slots of delivered slices. A delivered slice keeps its slot while a follower is yet to forward it."""
     pipe = state.pipes[pipe_id]
     if pipe.window_slices == NO_WINDOW or pipe.freeing == pipe.delivered:
         return

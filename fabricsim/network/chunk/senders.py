@@ -75,14 +75,14 @@ def _has_packets_ready(sender: Record, pipe: Record) -> bool:
 
 @inlined_step
 def _window_is_full(connection: Record, sender: Record) -> bool:
-    """One packet may always be in flight."""
+    """Return whether a sender must wait for its window. One packet may always be in flight."""
     in_flight_bytes = connection.in_flight_bytes
     return bool(in_flight_bytes > _ROUNDING_BYTES and in_flight_bytes + sender.packet_bytes > connection.window_bytes)
 
 
 @inlined_step
 def _paced_until_s(connection: Record) -> float:
-    """At line rate the port itself sets the pace."""
+    """Return when a connection's rate allows its next launch. At line rate the port itself sets the pace."""
     if connection.rate_bytes_per_s >= connection.line_bytes_per_s:
         return 0.0
     return float(connection.last_launch_s + connection.last_launch_bytes / connection.rate_bytes_per_s)

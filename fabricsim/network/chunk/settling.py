@@ -126,7 +126,10 @@ def _is_minor(state: ChunkState, group: Record) -> bool:
 
 @step
 def _allowed_after(age_s: float, settling_s: float) -> float:
-    """The burst that follows a start must weigh little, and what comes after it may weigh much."""
+    """Return the stretch that traffic of this age allows.
+
+    The burst that follows a start must weigh little, and what comes after it may weigh much.
+    """
     return 1 + (age_s / settling_s) ** 2
 
 

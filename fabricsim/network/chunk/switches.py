@@ -79,7 +79,7 @@ def serve_port(state: ChunkState, link: int, chunk_id: int) -> tuple[int, int]:
 
 @inlined_step
 def _next_queue(state: ChunkState, link: int) -> int:
-    """Headers go first, and then the highest class that may send."""
+    """Return the queue that sends next, or NONE. Headers go first, and then the highest class that may send."""
     if state.ports[link].waiting_queues == _ONLY_THE_USUAL_QUEUE:
         queue_id, state.ports[link].last_lane = queue_of(state, link, FIRST_DATA_CLASS, 0), 0
         return queue_id if flow_control.may_send(state, state.queues[queue_id]) else NONE
@@ -93,7 +93,7 @@ def _next_queue(state: ChunkState, link: int) -> int:
 
 @inlined_step
 def _next_in_class(state: ChunkState, link: int, traffic_class: int) -> int:
-    """The lanes of a class take turns."""
+    """Return the class's queue that may send, or NONE. The lanes of a class take turns."""
     port = state.ports[link]
     waiting_lanes = (port.waiting_queues >> (traffic_class * LANES)) % 2**LANES
     if waiting_lanes:
@@ -108,7 +108,7 @@ def _next_in_class(state: ChunkState, link: int, traffic_class: int) -> int:
 
 @inlined_step
 def _leave_queue(state: ChunkState, port: Record, chunk: Record) -> int:
-    """Returns the chunk's sender if this is its first port, and otherwise NONE."""
+    """Free a chunk's room. Return its sender if this is its first port, and otherwise NONE."""
     if chunk.came_from != NONE:
         flow_control.leave_buffer(state, chunk)
         return NONE

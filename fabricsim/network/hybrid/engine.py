@@ -137,7 +137,7 @@ class HybridNetwork(ChunkNetwork):
         return folding.folded_senders(columns) if self._run.folds_latency[0] else columns
 
     def _is_in_sample(self) -> Bools:
-        """By stream."""
+        """Return whether each stream belongs to a sample."""
         return np.asarray(self._pipes.column("counted_share") == 0)
 
     def _finished_runs(self) -> Ints:

@@ -161,7 +161,7 @@ class Series:
         return sampling.earned_runs + span_s / (so_far_s + share_left * sampling.last_s)
 
     def _take_samples(self, member: int, sampling: _Sampling) -> Process:
-        """Each member goes on to the next sample when it is done, as it would to the next run."""
+        """Take one member through the samples, going on to the next when it is done, as it would to the next run."""
         taken = 0
         while taken < sampling.begun or not sampling.is_over:
             taken += 1

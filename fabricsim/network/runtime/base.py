@@ -141,7 +141,7 @@ class Network(ABC):
 
     @abstractmethod
     def _finished_runs(self) -> Ints:
-        """How often each stream of each copy has been delivered."""
+        """Return how often each stream of each copy has been delivered."""
 
     @abstractmethod
     def _complete(self, report: Report) -> Report:

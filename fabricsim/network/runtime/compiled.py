@@ -166,11 +166,11 @@ class CompiledNetwork(Network):
         """Give each link this share of its speed, which is 0 for a dead one."""
 
     def _shares_sent(self) -> Floats:
-        """By stream, how much of a run under way to credit to its old route."""
+        """Return, by stream, how much of a run under way to credit to its old route."""
         return np.zeros(self._stream_count)
 
     def _flow_trace(self, stream: Ints, start_s: Floats, end_s: Floats) -> FlowTrace:
-        """A flow shows the route on which it ended."""
+        """Return the trace of flows, each with the route on which it ended."""
         trace, next_row = super()._flow_trace(stream, start_s, end_s), self._stream_count
         first_row: dict[FlowLabels, int] = {}
         by_end = np.argsort(end_s)
@@ -187,7 +187,7 @@ class CompiledNetwork(Network):
         return trace
 
     def _advance(self, now_s: float, until_s: float, on_time: OnTime | None) -> bool:
-        """True if seats were released."""
+        """Run the kernel up to a time, and return whether seats were released."""
         self._present_state()
         arrival_count = len(self._arrivals)
         for place, seat in enumerate(self._arrivals):
@@ -238,7 +238,7 @@ class CompiledNetwork(Network):
 
     @abstractmethod
     def _kernel_state(self, books: ledger.Ledger, margin: int) -> Any:
-        """The kernel's first argument, with `margin` rows to spare in each table that it fills."""
+        """Return the kernel's first argument, with `margin` rows to spare in each table that it fills."""
 
     def _check_health(self, stopped: bool) -> None:
         """Raise SimulationError if the network itself is stuck."""
@@ -272,7 +272,7 @@ class CompiledNetwork(Network):
         self._streams.append(len(task_of_stream), collision_free_s=collision_free_s, **by_route)
 
     def _pinning(self, routed: Routed) -> Records:
-        """The ledger's fields that depend on the streams' routes."""
+        """Return the ledger's fields that depend on the streams' routes."""
         if routed not in self._pinnings:
             count = len(routed.streams)
             firsts = counts = np.zeros(count, np.int64)

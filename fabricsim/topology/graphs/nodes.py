@@ -103,7 +103,7 @@ class _Pcie:
         return groups
 
     def _rings_around(self, device: int) -> Iterator[set[int]]:
-        """The devices one hop away, then two, and so on. Only PCIe switches and CPUs forward."""
+        """List the devices one hop away, then two, and so on. Only PCIe switches and CPUs forward."""
         seen, forwarding = {device}, [device]
         while forwarding:
             ring = {peer for hub in forwarding for peer in self._neighbours[hub]} - seen

@@ -64,7 +64,7 @@ def _plan(hardware: Hardware, spec: FabricSpec) -> _Dragonfly | None:
 
 
 def _wire_global_links(site: Site, plan: _Dragonfly, spines: Ints) -> None:
-    """A group deals its global cables out to its spines, peer after peer."""
+    """Join the groups. A group deals its global cables out to its spines, peer after peer."""
     groups, cable = plan.groups, np.arange(plan.cables_per_pair)
     one, other = (group[:, None] for group in np.triu_indices(groups.count, 1))
 
