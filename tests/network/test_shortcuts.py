@@ -11,7 +11,7 @@ from fabricsim.network.flow import engine, promptness
 from fabricsim.network.paths import routed
 from fabricsim.simulation.steady_state import SteadyState
 from fabricsim.topology.links import Tier
-from tests.builders import collective, leaf_spine, model, scenario, summary, training
+from tests.builders import collective, flows, leaf_spine, model, scenario, summary, training
 from tests.network.rig import LINE_BYTES_PER_S, Rig
 
 LEARNS_LATE = "flows learnt of changes"
@@ -46,6 +46,14 @@ def test_a_congested_step_is_within_half_a_percent_of_exact():
     assert LEARNS_LATE in str(relaxed[0]["shortcuts"])
     for quick, slow in zip(relaxed, exact, strict=True):
         assert quick["jobs"][0]["time_s"] == approx(slow["jobs"][0]["time_s"], rel=5e-3)
+
+
+@pytest.mark.parametrize(("jobs", "credits"), [(1, 1), (2, 2), (6, 4)])
+def test_each_of_the_first_four_jobs_lets_the_solver_stay_prompt_for_longer(monkeypatch, jobs, credits):
+    seen = []
+    monkeypatch.setattr(promptness, "relax_if_costly", lambda solver: seen.append(solver.credit[0]))
+    summary(scenario(12, 1, *(flows([(0, 1)], "1 MB", gpus=2, name=f"job{job}") for job in range(jobs))))
+    assert max(seen) == approx(credits * promptness._PROMPT["credit"], rel=1e-3)
 
 
 @pytest.mark.parametrize("spines", [16, 2], ids=["quiet", "congested"])

@@ -54,6 +54,7 @@ class FlowNetwork(CompiledNetwork):
         super().__init__(link_resources, settings)
         self.programs = ProgramRunner(self)
         self._solver = promptness.new_solver(settings.exact)
+        self._jobs: set[str] = set()  # that have traffic
         self._soon, self._agenda = new_records(EVENT, SOON_ROWS), new_records(AGENDA, 1)
         capacities, count = link_resources.bytes_per_s, len(link_resources.bytes_per_s)
         self._resources = self._trunks.view(RESOURCE)
@@ -98,6 +99,9 @@ class FlowNetwork(CompiledNetwork):
         return None
 
     def _install(self, copy: Copy) -> None:
+        if copy.transfer.job not in self._jobs:
+            promptness.credit_new_job(self._solver, earlier_jobs=len(self._jobs))
+            self._jobs.add(copy.transfer.job)
         fluid, group = self._fluid_of(copy), copy.routed.streams.rate_group
         first_variable = self._first_variable[copy] = self._tables.variables.used
         packs = None

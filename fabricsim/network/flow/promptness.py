@@ -26,11 +26,19 @@ _BATCHED = {
     "cost_per_variable": 1,
 }
 _SAMPLED = {"tolerance": 1e-2, "samples_rates": True, "credit": math.inf}
+# Neighbours magnify a small shift in when they meet, so each of the first jobs brings the prompt setting's credit.
+_MOST_JOBS_WITH_CREDIT = 4
 
 
 def new_solver(exact: bool) -> Records:
     """Return the solver's one row, at its first setting."""
     return new_records(SOLVER, 1, due_s=math.inf, solves=1, **(_EXACT if exact else _PROMPT))
+
+
+def credit_new_job(solver: Records, earlier_jobs: int) -> None:
+    """Let a solver that is still prompt stay so for longer, now that one more job has traffic."""
+    if 0 < earlier_jobs < _MOST_JOBS_WITH_CREDIT and not solver.duration_share[0]:
+        solver.credit[0] += _PROMPT["credit"]
 
 
 def relax_if_costly(solver: Records) -> None:
