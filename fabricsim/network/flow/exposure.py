@@ -138,7 +138,10 @@ class Exposure:
         return np.minimum(self._alone_s(transfer) - tail_s, tail_s - streams.launch_s)
 
     def _slowest_draw_s(self, transfer: Transfer) -> Floats:
-        """The longest of n exponential delays is about 1 + ln n times their mean, and a lone one strays by its mean."""
+        """Estimate the wait for the slowest of the random delays.
+
+        The longest of n exponential delays is about 1 + ln n times their mean, and a lone one strays by its mean.
+        """
         draws = np.count_nonzero(transfer.routed.switches) / transfer.routed.parts
         return self._alone_s(transfer, max(1 + math.log(draws), 2.0)) - self._alone_s(transfer)
 

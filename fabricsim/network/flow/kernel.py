@@ -100,7 +100,7 @@ def _rebalance(state: FlowState) -> None:
 
 @inlined_step
 def _handle_next_event(state: FlowState) -> None:
-    """A SOLVE_IS_DUE event needs no handling: it only brings the clock to that time."""
+    """Handle the next event. A SOLVE_IS_DUE event needs no handling: it only brings the clock to that time."""
     time_s, kind, subject = events.take_next(state)
     if state.agenda[0].looks_ahead:
         lookahead.before_events(state)
@@ -126,7 +126,10 @@ def _handle_next_event(state: FlowState) -> None:
 
 @inlined_step
 def _look_at_draining(state: FlowState, variable_id: int) -> None:
-    """A variable that seems to have sent all its bytes first learns of its disturbances."""
+    """End a variable if it has drained.
+
+    A variable that seems to have sent all its bytes first learns of its disturbances.
+    """
     variable = state.rates.variables[variable_id]
     if not variable.is_draining or variable.chosen_in == state.rates.solver[0].solves:
         return
@@ -160,7 +163,7 @@ def _finish_draining(state: FlowState, variable_id: int) -> None:
 
 @step
 def _expect_drain(state: FlowState, variable_id: int) -> None:
-    """A variable that slows down keeps its early event, which looks again."""
+    """Schedule a variable's end. A variable that slows down keeps its early event, which looks again."""
     variable = state.rates.variables[variable_id]
     drain_s = max(disturbances.drain_time_s(variable), state.ledger.totals[0].now_s)
     if drain_s < variable.drain_event_s:

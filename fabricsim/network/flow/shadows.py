@@ -43,7 +43,7 @@ class Shadows:
 
 
 def _cable_beyond_each_link(link_resources: LinkResources) -> Ints:
-    """By resource, for the PCIe links of GPUs and HCAs: one of the HCA's cables in the same direction, or else NONE."""
+    """Return, for each PCIe link of a GPU or HCA, one of the HCA's cables in the same direction, or else NONE."""
     links, fabric, bytes_per_s = link_resources.links, link_resources.fabric, link_resources.bytes_per_s
     uplinks = np.flatnonzero(links.leaves_hca & (bytes_per_s[: len(links.src)] > 0))
     uplink = np.full(len(fabric.kind), NONE)

@@ -62,7 +62,7 @@ def _hand_on_freed_room(rates: Rates) -> None:
 
 @inlined_step
 def _start_rising(rates: Rates, variable_id: int) -> None:
-    """The variable gives its rate back to its resources."""
+    """Take a variable into the solve. The variable gives its rate back to its resources."""
     solver, variable = rates.solver[0], rates.variables[variable_id]
     if solver.samples_rates and variable.is_overlapped:
         adapt_patience(variable)
@@ -86,9 +86,10 @@ def _start_rising(rates: Rates, variable_id: int) -> None:
 
 @inlined_step
 def _list_contended_edges(rates: Rates, variable: Record) -> None:
-    """Only a resource that could not carry all its variables at their own limits has a part in a solve.
+    """List the edges that may bind.
 
-    The loop has no branch, so that the processor fetches many resources at once.
+    Only a resource that could not carry all its variables at their own limits has a part in a solve. The loop has no
+    branch, so that the processor fetches many resources at once.
     """
     solver = rates.solver[0]
     variable.first_contended = count = solver.contended_count
@@ -129,7 +130,10 @@ def _expect_touched_to_fill(rates: Rates) -> None:
 
 @inlined_step
 def _expect_to_fill(rates: Rates, filling_id: int, level: float) -> None:
-    """A level that has risen keeps its early entry, which looks again."""
+    """Note the level at which a resource will be full.
+
+    A level that has risen keeps its early entry, which looks again.
+    """
     filling = rates.fillings[filling_id]
     if level < filling.expected and level * (1 + ROUNDING) < filling.highest_limit:
         filling.expected = level
@@ -251,7 +255,10 @@ def _fix_all_on(rates: Rates, filling: Record, level: float) -> int:
 
 @step
 def _fix(rates: Rates, variable: Record, rate: float) -> None:
-    """Those held back beside it are disturbed if it slows down much, or if small changes have added up to room."""
+    """Fix a variable's rate.
+
+    Those held back beside it are disturbed if it slows down much, or if small changes have added up to room.
+    """
     tolerance, change = rates.solver[0].tolerance, rate - variable.rate
     leaves_room, matters = change < 0 and not variable.is_new, -change > variable.rate * tolerance
     variable.rate, variable.is_rising, variable.is_new = rate, False, False
