@@ -136,12 +136,17 @@ class LayoutProcesses:
         return sets
 
     def _builder(self, group: str, part: Ints) -> Callable[[Exchange], Streams]:
-        fabric, platform = self._processes.context.fabric, self._processes.job.platform
-        communicators = [Communicator(fabric, gpus, platform, self.label(group)) for gpus in self.gpus[part]]
+        fabric, job, label = self._processes.context.fabric, self._processes.job, self.label(group)
+        communicators = [Communicator(fabric, gpus, job.platform, label) for gpus in self.gpus[part]]
+        is_run_again = len(job.scenario.jobs) > 1
 
         def build(exchange: Exchange) -> Streams:
-            each = [exchange_streams(communicator, exchange) for communicator in communicators]
-            return side_by_side(each, list(range(0, part.size, part.shape[1])))
+            key = (fabric, label, self.gpus[part].tobytes(), part.shape, exchange)
+            built = job.built_streams if is_run_again else {}
+            if key not in built:
+                each = [exchange_streams(communicator, exchange) for communicator in communicators]
+                built[key] = side_by_side(each, list(range(0, part.size, part.shape[1])))
+            return built[key]
 
         return build
 

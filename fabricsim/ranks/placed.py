@@ -1,6 +1,7 @@
 """A job with its GPUs chosen."""
 
 import functools
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from fabricsim.arrays import Ints
 from fabricsim.collectives.nccl.platform import Platform, platform_of
 from fabricsim.llm.training import TrainingStep, plan_training
+from fabricsim.network.streams import Streams
 from fabricsim.scenario.jobs.base import BaseJob
 from fabricsim.scenario.jobs.training import TrainingJob
 from fabricsim.scenario.schema import Scenario
@@ -33,6 +35,11 @@ class PlacedJob(Generic[Spec]):
     def platform(self) -> Platform:
         """The hardware and NCCL settings on which the job's collectives run."""
         return platform_of(self.scenario, self.spec.nccl)
+
+    @functools.cached_property
+    def built_streams(self) -> dict[Hashable, Streams]:
+        """The streams of its collectives among other jobs, which its run alone needs again."""
+        return {}
 
     @property
     def domain_of_rank(self) -> Ints:
