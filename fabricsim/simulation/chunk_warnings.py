@@ -26,5 +26,5 @@ def coarse_chunk_warnings(scenario: Scenario, report: Report) -> list[str]:
     return [
         f"Congested ports marked chunks of {size(chunk_bytes)} on average. With chunks this large, a flow or job that "
         "only shares a path with the congestion can come out over twice as slow as it would be; the congested traffic "
-        "itself is timed well. To check, set simulation.chunk_size to 16 KiB."
+        "itself is timed well. To check, set simulation.chunk_size to 4 KiB."
     ]
