@@ -19,8 +19,7 @@ def note_seated(state: ChunkState, pipe: Record) -> None:
     """Note that both ends of a pipe have arrived. If it is its group's first, decide whether to hurry."""
     group = state.groups[pipe.group]
     if not group.is_seated:
-        is_rare = run_now(state) - state.connections[group.connection].last_run_ended_s > group.rare_after_s
-        group.is_seated, group.is_hurried = True, is_rare and state.jobs[group.job].busy_rings > 0
+        group.is_seated, group.is_hurried = True, recall.is_rare(state, group) and state.jobs[group.job].busy_rings > 0
     settling.count_under_way(state, pipe, 1)
 
 

@@ -24,20 +24,24 @@ def recalled_s(state: ChunkState, pipe: Record) -> float:
     if not (run.may_recall and group.is_short_send):
         return math.inf
     has_been_calm = run_now(state) > run.calm_since_run_s + _SPELL_S
-    connection = state.connections[group.connection]
-    is_rare = run_now(state) - connection.last_run_ended_s > group.rare_after_s
-    has_been_calm &= is_rare or run_now(state) > run.marked_run_s + _SPELL_S
+    has_been_calm &= is_rare(state, group) or run_now(state) > run.marked_run_s + _SPELL_S
     is_known = group.calm_runs >= _RUNS_TO_KNOW and group.took_s < _LONGEST_RECALLED_S
     is_sampled = is_known and has_been_calm and not run.busy_long_groups
     if is_sampled and not _is_simulated_spell(state):
         pipe.recalled_runs += 1
-        connection.last_run_ended_s = run_now(state) + group.took_s
+        state.connections[group.connection].last_run_ended_s = run_now(state) + group.took_s
         run.represented_bytes += pipe.slices * pipe.slice_packets * pipe.packet_bytes * pipe.sender_count
         return float(group.took_s)
     pipe.stands_for = _SPELLS_PER_SAMPLE if is_sampled else 1
     pipe.counted_share = 1 / pipe.stands_for
     group.seated_run_s = run_now(state)
     return math.inf
+
+
+@step
+def is_rare(state: ChunkState, group: Record) -> bool:
+    """Return whether a group is a short send whose connection has been idle for far longer than the send takes."""
+    return bool(run_now(state) - state.connections[group.connection].last_run_ended_s > group.rare_after_s)
 
 
 @inlined_step

@@ -67,7 +67,7 @@ RUN = record_type(
     # The hybrid engine
     largest_stretch="f8",
     settled_since_s="f8",
-    settling_s="f8",  # each such time since then adds 1 to the stretch that is allowed
+    settling_s="f8",  # n such times since then allow a stretch of 1 + n²
     needed_stretch="f8",  # what would make the run as cheap as the next field, if its size is known
     cheap_chunks="f8",
     slack_windows="f8",
@@ -285,7 +285,7 @@ GROUP = record_type(
     took_s="f8",
     calm_runs="i4",
     # Fixed.
-    settling_s="f8",  # each such time that it has been simulated adds 1 to the stretch that it allows
+    settling_s="f8",  # the unit of its age, by which the stretch that it allows grows
     trips_to_settle="f8",
     most_stretch="f8",
     minor_stretch="f8",  # the most in its first run, if that is a small part of its job's traffic

@@ -7,8 +7,8 @@ and a count of the groups at each level gives the lowest without a search.
 A short, rare send is *hurried* while a ring of its own job is under way: it allows a stretch from first to last. That
 overstates its latency, but the job hardly waits for it, and a large job nearly always has one in flight.
 
-In a large run, a ring's first run is *minor* if it is a small part of its job's traffic. An error in it matters
-little, so it is stretched further.
+Where runs may be recalled, a ring's first run is *minor* if it is a small part of its job's traffic. An error in it
+matters little, so it is stretched further.
 """
 
 import math

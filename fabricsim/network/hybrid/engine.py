@@ -84,11 +84,11 @@ class HybridNetwork(ChunkNetwork):
 
     def end_replay(self, copy: Copy, twin: Twin) -> None:
         """Deliver a replayed run, as limited by the links that limit its samples."""
-        self._pipes.column("limiting_link")[copy.streams], count = twin.limiting_links(), len(copy.routed.streams)
+        self._pipes.column("limiting_link")[copy.streams] = twin.limiting_links()
         self._replayed_runs += 1
         self._pipes.column("recalled_runs")[copy.streams] += 1
         self._make_room()
-        end_replay(self._state, float(self.env.now), copy.first_stream, count)
+        end_replay(self._state, float(self.env.now), copy.first_stream, len(copy.routed.streams))
         self.expect_change(tables_moved=False)
 
     def _install(self, copy: Copy) -> None:

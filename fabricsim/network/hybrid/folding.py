@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fabricsim.network.paths.chunking import LEAST_PREFETCH_BYTES
 from fabricsim.network.runtime.tables import Records
 
 # Between sites, the bytes on a link outnumber those in its buffers, and the shift would be no small one.
 _LONGEST_FOLDED_S = 5e-6
-_NOTHING_STAGED_BYTES = 0.5
 
 
 def may_fold(ports: Records) -> bool:
@@ -35,5 +35,5 @@ def folded_senders(route: dict[str, Any]) -> dict[str, Any]:
         "ack_latency_s": route["ack_latency_s"] + route["fabric_s"],
         "fabric_s": zeros,
         "lead_s": zeros,
-        "prefetch_bytes": zeros + _NOTHING_STAGED_BYTES,
+        "prefetch_bytes": zeros + LEAST_PREFETCH_BYTES,
     }

@@ -13,6 +13,8 @@ _LARGEST_CHUNK_BYTES = 2**20
 _CHUNKS_PER_PATH = 32
 # About half a second's work.
 _AFFORDABLE_CHUNK_HOPS = 2.5e6
+# Half a byte, so that a sender with nothing staged passes the test despite rounding.
+LEAST_PREFETCH_BYTES = 0.5
 
 
 def refine_chunks(link_resources: LinkResources, chunk_hops: float) -> None:
@@ -53,5 +55,4 @@ def first_ports(paths: Paths, link_resources: LinkResources) -> tuple[Ints, Floa
     port_hop = np.where(port_hop == len(hops), firsts, port_hop)
     is_before = hops < port_hop[row_of_each_item(paths.hop_start)]
     lead_s = np.add.reduceat(link_resources.links.latency_s[paths.link] * is_before, firsts)
-    # Half a byte more, so that a sender with nothing staged passes the test despite rounding.
-    return port_hop, lead_s * link_resources.link_bytes_per_s[paths.link[port_hop]] + 0.5
+    return port_hop, lead_s * link_resources.link_bytes_per_s[paths.link[port_hop]] + LEAST_PREFETCH_BYTES
